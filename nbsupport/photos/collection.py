@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +11,7 @@ from PIL import Image
 
 from nbsupport.checks import Count, Natural, Share, checked
 from nbsupport.files import digest
+from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.reader import UnreadableImage, read_image
 
 
@@ -83,8 +83,16 @@ class Photos:
         turns = sorted((turn, i) for members in self.shuffled_classes(seed=-1) for turn, i in enumerate(members))
         return self.subset(index for _, index in turns[: int(count)])
 
-    @cached_property
+    def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
+        """Sixteen hex digits of the SHA-256 of each photo's bytes as they are now, or ``""`` if they cannot be read."""
+        keys = self.keys if indices is None else [self.keys[index] for index in indices]
+        return file_checksums(self.root, keys)
+
+    @property
     def fingerprint(self) -> str:
-        """Changes when a photo is added, removed, relabelled or changes in length."""
-        sizes = [self.size(index) for index in range(len(self))]
-        return digest([self.classes, self.keys, self.labels, sizes])
+        """Changes when a photo is added, removed, renamed, relabelled or edited. It asks the disk about every photo."""
+        return digest([self.classes, self.keys, self.labels, self.checksums()])
+
+    def identity_parts(self) -> dict[str, int | str]:
+        """What a result that was made from these photos records of them."""
+        return {"count": len(self), "content": self.fingerprint}

@@ -1,8 +1,11 @@
 """Finds the photos in class folders."""
 
 import os
+import warnings
+from collections import defaultdict, deque
 from pathlib import Path
 
+from nbsupport.errors import some
 from nbsupport.photos.reader import EXTENSIONS
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -12,8 +15,49 @@ def _visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")  # the last holds a NAS's thumbnails
 
 
+def _leads_to_a_parent(path: Path) -> bool:
+    """Whether this is a link to a folder that holds it, by the way that it was reached or in fact."""
+    if not path.is_symlink():
+        return False
+    target = path.resolve()
+    parents = Path(os.path.abspath(path)).parents
+    return any(parent.resolve().is_relative_to(target) for parent in parents)
+
+
 def subfolders(root: Path) -> list[str]:
-    return sorted(entry.name for entry in os.scandir(root) if entry.is_dir() and _visible(entry.name))
+    """The names of the visible folders in ``root``, sorted. A link to a parent folder is none of them."""
+    _, names, _ = next(os.walk(root), (root, [], []))
+    return sorted(name for name in names if _visible(name) and not _leads_to_a_parent(root / name))
+
+
+def files_under(folder: Path) -> list[str]:
+    """The sorted paths, from ``folder``, of the visible files at any depth.
+
+    Links to folders are followed, but no folder is entered twice: it counts under the path with the fewest links.
+    """
+    files: list[str] = []
+    entered: set[Path] = set()
+    passed_over: list[str] = []
+    starts = deque([folder])
+    while starts:
+        for parent, children, names in os.walk(starts.popleft()):
+            here = Path(parent)
+            prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
+            if here.resolve() in entered or (prefix and _leads_to_a_parent(here)):
+                passed_over.append(ascii(prefix))
+                children.clear()
+                continue
+            entered.add(here.resolve())
+            children[:] = sorted(filter(_visible, children))
+            starts.extend(here / child for child in children if (here / child).is_symlink())
+            files.extend(prefix + name for name in names if _visible(name))
+    if passed_over:
+        warnings.warn(
+            f"Links in {str(folder)!a} lead to a parent folder, or to one that is read already, and are not followed: "
+            f"{some(passed_over)}.",
+            stacklevel=2,
+        )
+    return sorted(files)
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -24,14 +68,9 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 def photos_by_class(root: Path) -> dict[str, list[str]]:
     """The keys under each class folder of ``root``, at any depth. A folder without photos is no class."""
-    found = {name: _keys_under(root, name) for name in subfolders(root)}
-    return {name: keys for name, keys in found.items() if keys}
-
-
-def _keys_under(root: Path, name: str) -> list[str]:
-    keys = []
-    for folder, folders, files in os.walk(root / name, followlinks=True):
-        folders[:] = filter(_visible, folders)
-        prefix = Path(folder).relative_to(root).as_posix()
-        keys += [f"{prefix}/{f}" for f in files if _visible(f) and os.path.splitext(f)[1].lower() in EXTENSIONS]
-    return keys
+    keys_of_class = defaultdict(list)
+    for key in files_under(root):
+        name, _, below = key.partition("/")
+        if os.path.splitext(below)[1].lower() in EXTENSIONS:
+            keys_of_class[name].append(key)
+    return dict(sorted(keys_of_class.items()))

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nbsupport.errors import InputError
+from nbsupport.photos.checksums import Stamp, bytes_checksum, remembered_checksums, stamp_of
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.listings import reading
 from nbsupport.photos.names import imagenet_lineages
@@ -44,7 +45,7 @@ class ParquetPhotos(Photos):
         place = self.places[self.keys[index]]
         try:
             with _one_reader:
-                return io.BytesIO(_row_group(place.file, place.group, place.file_size)[place.row].as_py() or b"")
+                return io.BytesIO(_row_group(place.file, place.group, stamp_of(place.file))[place.row].as_py() or b"")
         except (OSError, pa.ArrowException) as error:
             raise UnreadableImage(self.path(index), f"{place.file} is damaged ({error})") from error
 
@@ -54,9 +55,27 @@ class ParquetPhotos(Photos):
     def reading_order(self, indices: Iterable[int]) -> list[int]:
         return sorted(indices, key=lambda index: self.places[self.keys[index]])
 
+    def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
+        indices = list(range(len(self)) if indices is None else indices)
+        in_order = self.reading_order(indices)
+        places = [self.places[self.keys[index]] for index in in_order]
+        stamp_of_file = {file: stamp_of(file) for file in {place.file for place in places}}
+        names = [f"{place.file.name} {place.group} {place.row}" for place in places]
+        stamps = [stamp_of_file[place.file] for place in places]
+
+        def read(position: int) -> str:
+            try:
+                return bytes_checksum(self.content(in_order[position]).read())
+            except UnreadableImage:
+                return ""
+
+        checksum_of = dict(zip(in_order, remembered_checksums(self.root, names, stamps, read), strict=True))
+        return [checksum_of[index] for index in indices]
+
 
 @lru_cache(4)
-def _row_group(file: Path, group: int, file_size: int) -> pa.ChunkedArray:
+def _row_group(file: Path, group: int, stamp: Stamp | None) -> pa.ChunkedArray:
+    """The photos of one row group. ``stamp`` keeps those of a file that was replaced from being served again."""
     with pq.ParquetFile(file) as parquet:
         return parquet.read_row_group(group, ["image.bytes"], use_threads=False).flatten()["image.bytes"]
 

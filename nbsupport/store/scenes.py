@@ -16,9 +16,11 @@ from PIL import Image
 
 from nbsupport.errors import InputError, some
 from nbsupport.files import PathLike, digest
+from nbsupport.photos.collection import Photos
 from nbsupport.store import jpeg
 from nbsupport.store.index import load_index
 from nbsupport.store.manifest import read_manifest
+from nbsupport.store.origins import recognised_checksums, recorded_checksums
 from nbsupport.store.rejections import apply_rejections, record_rejections
 from nbsupport.store.rows import PICTURES, Box, cutout_box, unpack_mask
 from nbsupport.store.shards import damaged, read_shard
@@ -164,6 +166,21 @@ class SceneStore:
         SceneStore.__init__(self, state[0])
         if self.fingerprint != state[1]:
             raise InputError(f"The store {self.path} was changed after it was opened. Open it again.")
+
+    def identity_parts(self) -> dict[str, int | str]:
+        """What a result that was made from this store records of it."""
+        return {"scenes": len(self), "content": self.fingerprint}
+
+    def photo_checksums(self, among: Photos | None = None) -> list[str]:
+        """The checksum of the photo that each scene was made from, or ``""`` where that is unknown.
+
+        Format 1 recorded none. Such a scene gets that of a photo of ``among`` with its file length and its pixels.
+        """
+        checksums = recorded_checksums(self._index)
+        if among is not None:
+            for row, checksum in recognised_checksums(self._index, among, self.settings).items():
+                checksums[row] = checksum
+        return checksums
 
     def table(self) -> "pd.DataFrame":
         """A row per scene: key, class, size, ratio, prompt, scores, and the reason for a miss."""

@@ -1,0 +1,77 @@
+"""Tells which photo each row of a store was made from."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+
+from nbsupport.photos.collection import Photos
+from nbsupport.photos.reader import UnreadableImage, open_image
+from nbsupport.progress import Progress
+from nbsupport.store import jpeg
+from nbsupport.store.rows import QUALITY
+from nbsupport.threads import ahead
+
+Size = tuple[int, int]  # width, height
+
+
+def recorded_checksums(rows: pa.Table) -> list[str]:
+    """The checksum of the photo that each row's ``source`` names, or ``""`` for a row of format 1."""
+    matches = pc.extract_regex(rows["source"], r'"photo": "(?P<checksum>[0-9a-f]+)"')
+    return pc.struct_field(matches, "checksum").fill_null("").to_pylist()
+
+
+def recognised_checksums(rows: pa.Table, photos: Photos, settings: Mapping[str, Any]) -> dict[int, str]:
+    """Row -> checksum, for each row of format 1 whose recorded file length and original are those of a photo."""
+    matches = pc.extract_regex(rows["source"], r"^(?P<length>\d{1,18})(?: |$)")
+    lengths = pc.struct_field(matches, "length").cast(pa.int64()).fill_null(-1).to_numpy()
+    if (lengths < 0).all():
+        return {}
+    photo_lengths = [photos.size(index) for index in range(len(photos))]
+    widths, heights, crcs = (rows[name].to_numpy() for name in ("width", "height", "original_crc"))
+    rows_of_length = defaultdict(list)
+    for row in np.flatnonzero(np.isin(lengths, photo_lengths)).tolist():
+        rows_of_length[lengths.item(row)].append(row)
+
+    def rows_made_from(index: int) -> list[int]:
+        sizes = {row: (widths.item(row), heights.item(row)) for row in rows_of_length[photo_lengths[index]]}
+        crc_at = original_crcs(photos, index, set(sizes.values()), settings)
+        return [row for row, size in sizes.items() if crc_at.get(size) == crcs.item(row)]
+
+    suspects = photos.reading_order(index for index, length in enumerate(photo_lengths) if length in rows_of_length)
+    photo_of_row: dict[int, int] = {}
+    with ThreadPoolExecutor(8) as pool, Progress("Comparing with the store", len(suspects), "photos") as progress:
+        for index, its_rows in zip(suspects, ahead(pool, rows_made_from, suspects, 16), strict=True):
+            photo_of_row.update(dict.fromkeys(its_rows, index))
+            progress.update()
+    return dict(zip(photo_of_row, photos.checksums(photo_of_row.values()), strict=True))
+
+
+def original_crcs(photos: Photos, index: int, sizes: set[Size], settings: Mapping[str, Any]) -> dict[Size, int]:
+    """The CRC that a photo's original would have in a store, at each of these sizes that has the photo's shape."""
+    try:
+        with open_image(photos.path(index), photos.content(index)) as header:
+            sizes = {size for size in sizes if _same_shape(size, header.size)}
+        if not sizes:
+            return {}
+        photo, _ = photos[index]
+    except UnreadableImage:
+        return {}
+    reducing_gap = None if "imported" in settings else 3
+    crcs = {}
+    for size in sizes:
+        pixels = np.asarray(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=reducing_gap))
+        crcs[size] = zlib.crc32(jpeg.encode(pixels, settings.get("quality", QUALITY)))
+    return crcs
+
+
+def _same_shape(stored: Size, full: Size) -> bool:
+    """Whether scaling and perhaps turning gives the one from the other, up to rounding."""
+    scale = max(stored) / max(full)
+    return abs(min(stored) - scale * min(full)) < 2
