@@ -1,7 +1,7 @@
 """What an audit found: every image's result, and the measures and intervals that follow from them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -39,6 +39,7 @@ class Report:
     _conditions: dict[str, Composites]
     _maps: dict[str, dict[str, Tensor]]  # model -> method -> the examples' importance
     _layers: dict[str, str]
+    trained_on: dict[str, int] = field(default_factory=dict)  # model -> how many of the audited photos it trained on
 
     def __repr__(self) -> str:
         return f"Report({', '.join(self.models)}: {', '.join(self.settings.studies)})"
