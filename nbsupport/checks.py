@@ -15,6 +15,17 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
+# These limits lie far above any real use. A value past them is a slip, which would exhaust memory or never end.
+Side = Annotated[int, Field(ge=1, le=4096)]  # of an image, in pixels
+BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+Epochs = Annotated[int, Field(ge=1, le=1_000_000)]
+Steps = Annotated[int, Field(ge=1, le=100_000_000)]
+Draws = Annotated[int, Field(ge=1, le=1000)]
+SizeFactor = Annotated[float, Field(gt=0, le=100)]
+Workers = Annotated[int, Field(ge=0, le=512)]
+Processes = Annotated[int, Field(ge=1, le=64)]  # on one node
+Nodes = Annotated[int, Field(ge=1, le=1024)]
+
 T = TypeVar("T")
 
 _adapter = cache(TypeAdapter)
@@ -26,7 +37,7 @@ def checked(name: str, value: Any, hint: Any) -> Any:
         return _adapter(hint).validate_python(value)
     except ValidationError as error:
         wanted = ", or ".join(dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors()))
-        raise InputError(f"{name} is {value!r}, but should be {wanted}.") from None
+        raise InputError(f"{name} is {value!r:.200}, but should be {wanted}.") from None
 
 
 class Checked:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
-from nbsupport.checks import Checked, Count, Natural, NonNegative, Positive, checked, from_preset
+from pydantic import Field
+
+from nbsupport.checks import BatchSize, Checked, Count, Natural, NonNegative, Positive, checked, from_preset
 from nbsupport.errors import InputError, unknown_name
 
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -13,17 +15,18 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "with_positions": {"positions": True},
 }
 SWEPT = ("tap", "objects", "blocks")
+_SweptValues = Annotated[list[int], Field(max_length=100)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BranchSettings(Checked):
     tap: Count | None = None  # the backbone block that is read, from 1; by default the second last
-    objects: Count = 2048  # O
-    blocks: Count = 6  # L_N, the entry blocks included
+    objects: Annotated[int, Field(ge=1, le=65_536)] = 2048  # O
+    blocks: Annotated[int, Field(ge=1, le=64)] = 6  # L_N, the entry blocks included
     entry_blocks: Natural = 1  # before the objects: 1 as in the authors' code, 0 as in their paper
     temperature: Positive = 0.1
     diversity: NonNegative = 0.5  # lambda, the weight of the entropy term
-    entropy_group: Count = 128  # the images over which object usage is averaged: one of the authors' GPUs
+    entropy_group: BatchSize = 128  # the images over which object usage is averaged: one of the authors' GPUs
     disconnect: bool = True
     positions: bool = False
 
@@ -55,7 +58,7 @@ def get_branches(
         if name not in ABLATIONS:
             raise unknown_name("ablation", name, ABLATIONS)
         branches[name] = replace(base, **ABLATIONS[name])
-    for setting, values in checked("sweeps", sweeps or {}, dict[str, list[int]]).items():
+    for setting, values in checked("sweeps", sweeps or {}, dict[str, _SweptValues]).items():
         if setting not in SWEPT:
             raise unknown_name("sweep", setting, SWEPT)
         for value in values:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from nbsupport.checks import Checked, Count, Natural, Positive
+from nbsupport.checks import Checked, Count, Draws, Natural, SizeFactor
 
 Study = Literal["background", "focus", "centre", "size"]
 Method = Literal["grad_cam", "grad_cam_pp", "integrated_gradients"]
@@ -17,11 +17,11 @@ METHODS: tuple[Method, ...] = get_args(Method)
 class AuditSettings(Checked):
     studies: Annotated[tuple[Study, ...], Field(min_length=1)] = STUDIES
     max_photos: Count | None = None  # cut-outs, spread evenly over the classes
-    draws: Count = 1  # composites per cut-out and condition
+    draws: Draws = 1  # composites per cut-out and condition
     seed: Natural = 0
     restrict: bool = False  # predict only among the store's classes
     order: Literal["crop_paste", "paste_crop"] = "crop_paste"
-    size_factors: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.1, 0.25, 0.5, 1.0, 2.0)
+    size_factors: Annotated[tuple[SizeFactor, ...], Field(min_length=1, max_length=100)] = (0.1, 0.25, 0.5, 1.0, 2.0)
     methods: Annotated[tuple[Method, ...], Field(min_length=1)] = METHODS
     focus_photos: Count | None = 200
     focus_on: Literal["all", "same", "untouched"] = "all"

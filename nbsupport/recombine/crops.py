@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nbsupport.checks import Checked, Count
+from nbsupport.checks import Checked, Side
 from nbsupport.seeds import uniforms
 
 Crop = Literal["random_resized", "simple", "centre", "whole"]
@@ -20,7 +20,7 @@ _AREAS, _LOG_RATIO, _TRIES = (0.08, 1.0), math.log(4 / 3), 10
 class Framing(Checked):
     """``centre`` and ``whole`` (squashed to a square) are for evaluation, and keep ``crop_fraction`` of a side."""
 
-    size: Count
+    size: Side
     crop: Crop
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     flip: bool | None = None  # by default, with the random crops

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nbsupport.checks import Checked, NonNegative, Positive, Share
+from nbsupport.checks import Checked, Share, SizeFactor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +34,11 @@ class Recombination(Checked):
     pruning: Annotated[float, Field(gt=0, le=1)] | None = 0.8
     size: Literal["range", "mean", "min", "max", "own"] = "range"
     size_jitter: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    size_factor: Positive = 1.0
+    size_factor: SizeFactor = 1.0
     eta: Annotated[int, Field(ge=-1000, le=1000)] = 1
     jut_out: Share = 0.0
     cell: Annotated[int, Field(ge=0, le=8)] | None = None
-    sigma_max: NonNegative = 4.0
+    sigma_max: Annotated[float, Field(ge=0, le=100)] = 4.0
     order: Literal["paste_crop", "crop_paste"] = "paste_crop"
     originals: Share | Literal["cos", "linear", "reverse_linear"] = "cos"
     infilled: bool = True

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nbsupport.checks import Checked, Count, Natural, NonNegative, Share
+from nbsupport.checks import BatchSize, Checked, Count, Nodes, NonNegative, Processes, Share, Workers
 from nbsupport.devices import Precision
 
 
@@ -13,15 +13,15 @@ class Execution(Checked):
     """These do not decide what a run is, so they may change when it resumes."""
 
     device: str = "auto"
-    processes: Count = 1  # on each node, one per GPU
-    nodes: Count = 1  # of the SLURM job
+    processes: Processes = 1  # on each node, one per GPU
+    nodes: Nodes = 1  # of the SLURM job
     precision: Precision = "auto"
     compile: bool | None = None  # by default on CUDA, for runs long enough to earn back the wait
-    workers: Natural | None = None  # of each process
+    workers: Workers | None = None  # of each process
     renderer: Literal["cpu", "gpu"] = "cpu"
     host_decoding: Share = 0.5  # with the GPU renderer, the share of samples whose JPEGs the workers decode
     local_disk: Path | None = None  # each node copies the store there first
-    device_batch_size: Count = 256  # larger batches are accumulated
+    device_batch_size: BatchSize = 256  # larger batches are accumulated
     evaluate_every: Count = 1  # epochs; the last is always evaluated
     checkpoint_minutes: NonNegative = 10  # besides the end of each epoch
     tensorboard: bool = False

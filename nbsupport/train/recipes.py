@@ -1,9 +1,11 @@
 """Training recipes: those of the two papers, and small ones for a CPU."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from nbsupport.checks import Checked, Count, Natural, NonNegative, Positive, Share, checked, from_preset
+from pydantic import Field
+
+from nbsupport.checks import BatchSize, Checked, Epochs, NonNegative, Positive, Share, Side, Steps, checked, from_preset
 from nbsupport.errors import InputError
 
 
@@ -11,16 +13,16 @@ from nbsupport.errors import InputError
 class Recipe(Checked):
     """The defaults are the paper's recipe for ViT, Swin and ResNet."""
 
-    epochs: Count = 300
-    size: Count = 224
-    batch_size: Count = 2048  # per optimiser step, however the device splits it
+    epochs: Epochs = 300
+    size: Side = 224
+    batch_size: BatchSize = 2048  # per optimiser step, however the device splits it
     optimizer: Literal["lamb", "adamw", "adam"] = "lamb"
     learning_rate: Positive = 3e-3
     min_learning_rate: NonNegative = 1e-5
     layer_decay: Share | None = None  # each layer's rate is this share of the next one's
-    warmup_epochs: Natural = 5  # linear, from 1e-6
+    warmup_epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 5  # linear, from 1e-6
     schedule_per: Literal["epoch", "step"] = "epoch"
-    cosine_epochs: Count | None = None  # the rate falls for so many epochs, rises for as many, and so on
+    cosine_epochs: Epochs | None = None  # the rate falls for so many epochs, rises for as many, and so on
     epsilon: Positive = 1e-7
     weight_decay: NonNegative = 0.02
     clip_norm: Positive | None = 1.0
@@ -31,7 +33,7 @@ class Recipe(Checked):
     photometric: Literal["three_augment", "randaugment", "torchvision_randaugment", "none"] = "three_augment"
     jitter: Share = 0.3
     erasing: Share = 0.0
-    repeats: Count = 1  # repeated augmentation
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1  # repeated augmentation
     drop_path: Share = 0.05
     layer_scale: Positive | None = 1e-4  # for ViTs, whose class token then gets no position embedding
     crop_fraction: Share = 1.0  # in evaluation
@@ -48,7 +50,7 @@ class Recipe(Checked):
     def lasting(self, steps: int, samples: int) -> "Recipe":
         """The recipe with as many epochs as take about ``steps`` steps on ``samples`` photos, and a batch that fits."""
         batch_size = min(self.batch_size, max(samples - samples % 2, 2))
-        epochs = max(round(checked("steps", steps, Count) / max(samples // batch_size, 1)), self.warmup_epochs + 1)
+        epochs = max(round(checked("steps", steps, Steps) / max(samples // batch_size, 1)), self.warmup_epochs + 1)
         return replace(self, epochs=epochs, batch_size=batch_size)
 
 
