@@ -1,8 +1,12 @@
 """The design studies, and what they and fine-tuning are built from."""
 
+import html
 import shutil
+from ast import literal_eval
 from dataclasses import asdict
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 import torch
@@ -10,6 +14,7 @@ import torch
 from nbsupport import InputError, Recombination, SceneStore, open_photos
 from nbsupport.recombine import get_studies
 from nbsupport.segment import vary_store
+from nbsupport.show import position_clouds, recombination_widget
 from nbsupport.train import get_recipe, new_classifier, with_new_head
 from nbsupport.train.optimisers import make_optimizer, make_schedule
 
@@ -63,3 +68,22 @@ def test_layer_decay_slows_each_block_by_its_share():
     blocks = [rates[id(block.attn.qkv.weight)] for block in network.blocks]
     assert rates[id(network.head.weight)] == pytest.approx(recipe.learning_rate)
     assert np.divide(blocks[:-1], blocks[1:]) == pytest.approx(0.5)
+
+
+def test_the_pictures_of_notebook_02_start_from_its_recombination(world_store):
+    changes = {"size_factor": 3.0, "eta": 9, "pruning": 0.75, "background": "same", "misses": "drop"}
+    cells = nbformat.read(Path(__file__).parents[1] / "notebooks/02_recombination_ablations.ipynb", 4).cells
+    sources = [cell.source for cell in cells if cell.cell_type == "code"]
+    names = {"recombination": changes, "store": world_store, "get_studies": get_studies, "Recombination": Recombination}
+    names["recombination_widget"] = recombination_widget
+    (definition,) = (source[source.index("def arms_of") :] for source in sources if "def arms_of" in source)
+    exec(definition, names)
+    assert names["arms_of"]("position")["eta=2"].recombination == Recombination(**changes | {"eta": 2})
+    (call,) = (source for source in sources if source.startswith("recombination_widget("))
+    status = html.unescape(eval(call, names).children[1].value)
+    assert literal_eval(status.removeprefix("recombination = ")) == changes
+
+
+def test_positions_are_drawn_even_if_every_arm_keeps_its_photos_untouched(world_store):
+    arms = get_studies(["position"], originals=1)["position"]
+    assert len(position_clouds(world_store, arms, count=5).axes) == len(arms)

@@ -61,6 +61,7 @@ def infill_sheet(store: SceneStore, count: int = 3) -> Figure:
 def position_clouds(store: SceneStore, arms: Mapping[str, Arm], count: int = 1500) -> Figure:
     """Where the object's centre falls, in many plans of each arm."""
     pasting = {name: arm for name, arm in arms.items() if arm.recombination.originals != 1}
+    pasting = pasting or dict(arms)  # where none pastes, each shows where it would
     figure, (axes,) = grid(1, len(pasting), 1.9)
     scenes = example_scenes(store, count)
     for axis, (name, arm) in zip(axes, pasting.items(), strict=True):
@@ -84,7 +85,8 @@ def arm_bars(arms: Mapping[str, Sequence[Run]], title: str = "") -> Figure:
     axis.barh(range(len(arms)), means, color=[colour(7)] + [colour(5)] * (len(arms) - 1))
     for row, each in enumerate(scores):
         axis.plot(each, [row] * len(each), ".", color="black", ms=4)
-        axis.text(1, row, f"{means[row]:.1f}", va="center", fontsize=8)
+        label = "not scored" if np.isnan(means[row]) else f"{means[row]:.1f}"
+        axis.text(0.01, row, label, transform=axis.get_yaxis_transform(), va="center", fontsize=8)
     axis.axvline(means[0], color="black", ls="--", lw=1)
     axis.set_yticks(range(len(arms)), [plain(name, 40) for name in arms], fontsize=9)
     axis.set(xlabel="top-1 in percent", title=plain(title), ylim=(len(arms) - 0.5, -0.5))
