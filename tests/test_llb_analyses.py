@@ -13,12 +13,13 @@ from timm.data import RealLabelsImagenet
 from vits import BRANCH, shaken, tiny_vit
 
 from nbsupport import LLB, InputError, load_classifier, open_photos, row_cache
-from nbsupport.measure import ObjectIndex, class_centroids, distance_table, objects
+from nbsupport.measure import ObjectIndex, class_centroids, distance_table, objects, pair_maps, patch_maps
 from nbsupport.measure.centroids import Centroids
 from nbsupport.measure.embeddings import project
 from nbsupport.measure.real_labels import real_accuracy, real_labels
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.row_cache import cached_rows
+from nbsupport.show import centroid_maps, pair_panels, patch_panels
 from nbsupport.train import photo_cache
 
 
@@ -90,6 +91,21 @@ def test_tsne_copes_with_few_and_repeated_points(count):
     points = np.random.default_rng(0).normal(size=(count, 8)).repeat(2, 0)
     found = project(points)
     assert found.shape == (2 * count, 2) and len(np.unique(found, axis=0)) == count and np.isfinite(found).all()
+
+
+@pytest.mark.parametrize(("count", "said"), [(3, "no t-SNE"), (10, "lowered from 30 to 3 "), (91, "")])
+def test_a_map_of_classes_states_a_lowered_perplexity(count, said):
+    classes = [f"class {number}" for number in range(count)]
+    centroids = Centroids(classes, np.ones(count, int), np.random.default_rng(0).normal(size=(count, 8)))
+    label = centroid_maps({"model": centroids}, classes[:2]).axes[0].get_xlabel().replace("\n", " ")
+    assert said in label and bool(label) == bool(said)
+
+
+def test_maps_of_patches_and_photos_state_a_lowered_perplexity(model, world_val, tmp_path):
+    index = ObjectIndex(model, world_val, tmp_path)
+    photos = pair_panels(index, pair_maps(index, index.confused_pairs(1)))
+    patches = patch_panels(index, patch_maps(index, [0, 1], each=1))
+    assert all("perplexity lowered" in figure.axes[0].get_xlabel() for figure in (photos, patches))
 
 
 def test_real_is_scored_as_timm_scores_it():

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nbsupport.errors import InputError, unknown_name
 from nbsupport.files import PathLike
-from nbsupport.measure.embeddings import project
+from nbsupport.measure.embeddings import project, projection_note
 from nbsupport.measure.objects import llb_rows
 from nbsupport.models import LLB
 from nbsupport.models.classifier import Classifier
@@ -39,7 +39,16 @@ class Centroids:
 
     @cached_property
     def points(self) -> np.ndarray:
-        return project(self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True).clip(1e-12))
+        return project(self._directions)
+
+    @property
+    def note(self) -> str:
+        """Says how ``points`` departs from the usual t-SNE, if it does."""
+        return projection_note(self._directions)
+
+    @property
+    def _directions(self) -> np.ndarray:
+        return self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True).clip(1e-12)
 
     def find(self, names: Sequence[str]) -> list[str]:
         """The classes with these folder names or words."""

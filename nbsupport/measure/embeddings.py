@@ -9,6 +9,24 @@ import torch
 from nbsupport.measure.objects import ObjectIndex
 from nbsupport.models.vit_backbones import run_whole
 
+_PERPLEXITY = 30
+
+
+def _perplexity(distinct: int) -> float | None:
+    """Returns t-SNE's perplexity for this many distinct points, or None if they are too few for t-SNE."""
+    return min(_PERPLEXITY, (distinct - 1) / 3) if distinct > 3 else None
+
+
+def projection_note(points: np.ndarray) -> str:
+    """Returns how :func:`project` departs from the usual t-SNE on these points, or nothing if it does not."""
+    distinct = len(np.unique(np.asarray(points, np.float32), axis=0))
+    perplexity = _perplexity(distinct)
+    if perplexity is None:
+        return f"no t-SNE: too few distinct points ({distinct}), so they are drawn as they lie"
+    if perplexity < _PERPLEXITY:
+        return f"t-SNE perplexity lowered from {_PERPLEXITY} to {perplexity:.3g} for {distinct} distinct points"
+    return ""
+
 
 def project(points: np.ndarray) -> np.ndarray:
     """[N, 2] by seeded t-SNE. Up to three distinct points fit a plane as they are."""
@@ -20,9 +38,9 @@ def project(points: np.ndarray) -> np.ndarray:
         return np.zeros((len(points), 2))
     reduced = PCA(min(50, *distinct.shape), random_state=0).fit_transform(distinct)
     reduced = np.pad(reduced, [(0, 0), (0, max(2 - reduced.shape[1], 0))])
-    if len(distinct) > 3:
+    if perplexity := _perplexity(len(distinct)):
         method = "exact" if len(distinct) < 100 else "barnes_hut"
-        tsne = TSNE(perplexity=min(30, (len(distinct) - 1) / 3), method=method, max_iter=750, random_state=0)
+        tsne = TSNE(perplexity=perplexity, method=method, max_iter=750, random_state=0)
         reduced = tsne.fit_transform(reduced)
     return reduced[back.ravel(), :2]
 
@@ -38,7 +56,8 @@ def _panels(spaces: dict[str, np.ndarray], about: pd.DataFrame) -> pd.DataFrame:
     parts = []
     for name, points in spaces.items():
         x, y = project(points).T
-        parts.append(about.assign(panel=name, x=x, y=y, separation=separation(points, about.label.to_numpy())))
+        apart = separation(points, about.label.to_numpy())
+        parts.append(about.assign(panel=name, x=x, y=y, separation=apart, note=projection_note(points)))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -25,6 +25,10 @@ def _maps(count: int, side: float) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
+def _state_projection(axis: Axes, note: str) -> None:
+    axis.set_xlabel(plain(note, 45), fontsize=8)
+
+
 def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]) -> Figure:
     """A map per model, with the same classes marked in each. Under a crowded map, a zoom on the first of them."""
     crowded = any(len(own.classes) > 30 for own in centroids.values())
@@ -48,6 +52,7 @@ def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]
             column[0].indicate_inset_zoom(column[1], edgecolor="black")
         _name_points(column[-1], own.points[named], [class_name(own.classes[place]) for place in named])
         column[0].set_title(plain(name), fontsize=10)
+        _state_projection(column[0], own.note)
     fewest, most = own.photos.min(), own.photos.max()
     each = (
         "a single photo, not a mean"
@@ -95,6 +100,7 @@ def patch_panels(index: ObjectIndex, maps: pd.DataFrame) -> Figure:
                 style = {"marker": _MARKERS[shape % len(_MARKERS)], "alpha": 0.4 if shape % 2 else 0.9}
                 axis.scatter(dots.x, dots.y, s=9, color=colour(number), lw=0, label=name, **style)  # type: ignore[arg-type]
         axis.set_title(f"{title}\nseparation {panel.separation.iloc[0]:.2f}", fontsize=9)
+        _state_projection(axis, panel.note.iloc[0])
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False, markerscale=2
     )
@@ -110,6 +116,7 @@ def pair_panels(index: ObjectIndex, maps: pd.DataFrame) -> Figure:
             axis.scatter(dots.x, dots.y, s=22, marker=_MARKERS[member], ec=colour(pair), fc=inside, label=name)
         axis.scatter(panel.x[panel.fixed], panel.y[panel.fixed], s=170, fc="none", ec="black")
         axis.set_title(f"{title} features\nseparation {panel.separation.iloc[0]:.2f}", fontsize=10)
+        _state_projection(axis, panel.note.iloc[0])
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False, fontsize=8)
     return figure
 
