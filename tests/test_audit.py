@@ -18,7 +18,7 @@ from nbsupport.measure.biases import centre_bias
 from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.models.checkpoints import save_checkpoint
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.show import bias_widget, save_report
+from nbsupport.show import bias_widget, centre_grids, save_report
 
 SCORED = ["background", "centre", "size"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*means little")
@@ -49,6 +49,20 @@ def test_a_model_that_reads_the_object_has_no_bias(report):
     found = rows(report, "object").value
     assert found["accuracy_all"] == 1
     assert found[["background_gap", "centre_bias", "centre_bias_null", "size_bias"]].tolist() == [0] * 4
+
+
+def test_a_perfect_score_still_has_an_interval(report):
+    table = rows(report, "object").drop(["centre_bias_null", "relative_cell_4", "relative_size_1"])
+    assert (table.low < table.high).all() and "0.0 (0.0 to 0.0)" not in report.overview().to_string()
+    assert (report.leaning_classes("object").high > 0.05).all()
+
+
+def test_the_centre_bias_is_tested_against_the_shuffles_and_the_figure_says_so(report):
+    assert report.centre_verdict("centre") == "more than chance gives (p = 0.002)"
+    assert report.centre_verdict("object") == "not told from chance (p = 1)"
+    assert report.centre_verdict("large") == "undefined"
+    captions = dict(zip(report.models, centre_grids(report).axes, strict=True))
+    assert "not told from chance" in captions["indifferent"].get_xlabel()
 
 
 def test_a_model_that_reads_the_background_falls_to_chance(report, planted):
@@ -215,7 +229,8 @@ def test_users_text_stays_text_in_csv_figures_and_the_widget(planted, tmp_path):
     assert len(list((tmp_path / "figures").glob("*.png"))) == 9
     assert "&lt;img" in bias_widget(models, planted).children[-2].value
     save_report(audit(models[name], planted, ["size"], max_photos=3, resamples=100), tmp_path)
-    assert {p.stem for p in tmp_path.rglob("*.*")} == {"audit", "table", "predictions", "conditions", "size"}
+    newest = [*tmp_path.glob("*.*"), *tmp_path.glob("figures/*")]
+    assert {path.stem for path in newest} == {"audit", "table", "predictions", "conditions", "size"}
 
 
 def test_the_command_line_audits_a_checkpoint(planted, tmp_path, capsys):

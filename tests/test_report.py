@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from nbsupport.measure import result_tables
-from nbsupport.runs import Run, copy_records, save_experiment
+from nbsupport.runs import Run, accuracy_table, copy_records, save_experiment
 from nbsupport.runs.records import add_scores, write_record
-from nbsupport.show import as_markdown, save_tables
+from nbsupport.show import arm_bars, as_markdown, save_tables
 
 ROOT = Path(__file__).parents[1]
 PLAIN, FORAUG = [0.70, 0.72, 0.71], [0.75, 0.76, 0.78]
@@ -83,3 +83,26 @@ def test_copied_records_give_the_same_tables(tmp_path):
     copy_records(tmp_path / "out", tmp_path / "copy")
     assert as_markdown(result_tables(tmp_path / "copy")) == as_markdown(result_tables(tmp_path / "out"))
     assert {path.suffix for path in (tmp_path / "copy").rglob("*.*")} == {".json"}
+
+
+def test_seeds_that_agree_still_give_an_interval_some_width(tmp_path):
+    runs = experiment(tmp_path, "mine", {"plain": [0.99] * 3, "foraug": [1.0] * 3})
+    for run in runs["plain"] + runs["foraug"]:
+        add_scores(run, {"focus_grad_cam": 1.5})
+    cells = table(tmp_path, "ours-mine").cells.query("column == 'foraug'").set_index("row")
+    assert cells.low["accuracy"] < 0 < 2 < cells.high["accuracy"] and pd.isna(cells.low["focus_grad_cam"])
+
+
+def test_seeds_that_were_scored_on_other_photos_or_on_none_are_marked(tmp_path):
+    runs = experiment(tmp_path, "mine", {"plain": PLAIN, "foraug": FORAUG, "unscored": [0]})
+    runs["foraug"][0].epochs[-1]["evaluated"] = 96
+    runs["unscored"][0].epochs[-1].update(accuracy=float("nan"), evaluated=0)
+    for run in runs["foraug"] + runs["unscored"]:
+        write_record(run)
+    text = as_markdown([table(tmp_path, "ours-mine")])
+    assert "76.3 ± 1.5 ‡" in text and "measured on 96 photos and on 100 photos" in text
+    assert "undefined ‡" in text and "No validation photo was left" in text
+    accuracies = accuracy_table(runs)
+    assert accuracies.photos.tolist() == [100, 96, 0] and accuracies.loc["unscored", ["low", "high"]].isna().all()
+    figure = arm_bars(runs)
+    assert figure._repr_png_() and figure.axes[0].texts[-1].get_text() == "not scored"

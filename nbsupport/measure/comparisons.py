@@ -12,12 +12,14 @@ import scipy
 
 from nbsupport.errors import InputError
 from nbsupport.files import PathLike
+from nbsupport.measure.kept_scores import Basis, is_outdated, score_bases
 from nbsupport.runs.experiments import find_experiments
 from nbsupport.runs.records import Run
 from nbsupport.store import SceneStore
 from nbsupport.texts import parse_yaml
 
 Experiments = Mapping[str, Mapping[str, Sequence[Run]]]
+Bases = list[tuple[Run, Basis | None]]
 Address = tuple[str, str, str]  # experiment, arm, score
 
 _MAIN_SCORES = [
@@ -86,7 +88,8 @@ def result_tables(output_dir: PathLike) -> list[Table]:
     experiments, published = find_experiments(out), paper_layouts()
     placed = {each.address(r, c)[0] for each in published.values() for r in each.rows for c in each.columns}
     own = {f"ours-{name}": _own_layout(name, arms) for name, arms in experiments.items() if name not in placed}
-    return [_table(name, layout, experiments, out) for name, layout in (own | published).items()]
+    fingerprints: dict[Path, str | None] = {}
+    return [_table(name, layout, experiments, out, fingerprints) for name, layout in (own | published).items()]
 
 
 def _own_layout(name: str, arms: Mapping[str, Sequence[Run]]) -> Layout:
@@ -97,33 +100,81 @@ def _own_layout(name: str, arms: Mapping[str, Sequence[Run]]) -> Layout:
     return Layout(name, [name, "{row}", "{column}"], scores, {arm: [] for arm in arms}, against="first_row")
 
 
-def _table(name: str, layout: Layout, experiments: Experiments, out: Path) -> Table:
+def _table(
+    name: str, layout: Layout, experiments: Experiments, out: Path, fingerprints: dict[Path, str | None]
+) -> Table:
     places = [(row, column) for row in layout.rows for column in layout.columns]
     addresses = {place: layout.address(*place) for place in places}
     runs = {place: experiments.get(experiment, {}).get(arm, ()) for place, (experiment, arm, _) in addresses.items()}
     ours = {place: _values(runs[place], addresses[place], out) for place in places}
     theirs = {(row, column): _published(layout.rows[row], layout.columns.index(column)) for row, column in places}
+    bases = {place: _bases(runs[place], addresses[place][2]) for place in places}
     cells = []
     for place in places:
         score, values, baseline = addresses[place][2], ours[place], layout.baseline(*place)
         cell = {"row": place[0], "column": place[1], "seeds": len(values)}
         cell |= {"mean": values.mean(skipna=False), "std": values.std(skipna=False), "compared": bool(baseline)}
-        cell |= seed_difference(values, ours[baseline] if baseline else values.iloc[:0])
+        cell |= seed_difference(values, ours[baseline] if baseline else values.iloc[:0], _grain(score, runs[place]))
         cell |= dict(zip(("published", "published_std"), theirs[place], strict=True))
         cell["published_difference"] = theirs[place][0] - theirs[baseline][0] if baseline else np.nan
         notes = [run._added()["notes"].get(score) for run in runs[place]]
-        cells.append(cell | {"digits": _scale(score)[1], "note": next(filter(None, notes), "")})
+        cell |= {"digits": _scale(score)[1], "note": next(filter(None, notes), "")}
+        cell["measured_on"] = " or ".join(dict.fromkeys(str(basis) for _, basis in bases[place] if basis))
+        cell["caution"] = _caution(bases[place], bases[baseline] if baseline else [], fingerprints)
+        cells.append(cell)
     used = [run for place in places if len(ours[place]) for run in runs[place]]
-    return Table(name, layout.title, layout.preset, _setups(used), pd.DataFrame(cells))
+    audits = [f"audited on {basis}" for place in places for _, basis in bases[place] if basis and basis.store]
+    setups = _setups(used) + list(dict.fromkeys(audits))
+    return Table(name, layout.title, layout.preset, setups, pd.DataFrame(cells))
 
 
-def seed_difference(values: pd.Series, baseline: pd.Series) -> dict[str, float]:
-    """The mean difference over the seeds that both have, and Student's 95% interval, which takes two of them."""
+def _bases(runs: Sequence[Run], score: str) -> Bases:
+    """Returns each run that has the score, with what it was measured on. A count of parameters takes no photos."""
+    if score.endswith("parameters"):
+        return []
+    return [(run, bases[score]) for run in runs if score in (bases := score_bases(run))]
+
+
+def _caution(cell: Bases, baseline: Bases, fingerprints: dict[Path, str | None]) -> str:
+    """Returns why a cell's mean or difference may mislead, or nothing."""
+    if not cell:
+        return ""
+    cautions = []
+    if any(is_outdated(basis, run, fingerprints) for run, basis in cell):
+        cautions.append("Outdated: the store has changed since the audit. Rerun 07_bias_studies.")
+    if trained_on := max(basis.trained_on if basis else 0 for _, basis in cell):
+        cautions.append(f"A model was trained on {trained_on:,} of the audited photos.")
+    if any(basis and basis.photos == 0 for _, basis in cell):
+        cautions.append("No validation photo was left that the model had not trained on.")
+    bases = [basis for _, basis in cell + baseline]
+    if any(basis != bases[0] for basis in bases):
+        described = list(dict.fromkeys(str(basis or "photos that were not recorded") for basis in bases))
+        different = " and on ".join(described) if len(described) > 1 else f"different sets of {described[0]}"
+        cautions.append(f"Not comparable: measured on {different}.")
+    return " ".join(cautions)
+
+
+def seed_difference(values: pd.Series, baseline: pd.Series, grain: float = 0) -> dict[str, float]:
+    """The mean difference over the seeds that both have, and Student's 95% interval, which takes two of them.
+
+    A score that counts photos moves in steps of ``grain``, so a few seeds often agree by chance. Their deviation is
+    taken to be one step at least. Where seeds agree on a score without steps, there is no interval.
+    """
     seeds = values.index.intersection(baseline.index)
     paired = values[seeds] - baseline[seeds]
     mean = paired.mean(skipna=False)
-    half = scipy.stats.t.ppf(0.975, len(paired) - 1) * paired.sem() if len(paired) > 1 else np.nan
+    half = np.nan
+    if len(paired) > 1 and (grain > 0 or paired.nunique() > 1):
+        deviation = max(paired.std(), grain)
+        half = scipy.stats.t.ppf(0.975, len(paired) - 1) * deviation / np.sqrt(len(paired))
     return {"difference": mean, "low": mean - half, "high": mean + half}
+
+
+def _grain(score: str, runs: Sequence[Run]) -> float:
+    """Returns how many points one photo adds to the score, or 0 if the score does not count photos."""
+    photos = [basis.photos if basis else run.epochs[-1]["evaluated"] for run, basis in _bases(runs, score)]
+    fewest = min(photos, default=0)
+    return 100 / fewest if fewest and "focus" not in score else 0
 
 
 def _scale(score: str) -> tuple[float, int]:

@@ -1,46 +1,126 @@
-"""Bootstrap intervals. Resamples depend only on the number of photos, so two models' are paired."""
+"""95% intervals that hold on few photos, and at 0% and 100%.
 
-import warnings
-from collections.abc import Callable
+A plain bootstrap knows only the photos that were seen: if a model got all of them right, its interval has no width.
+Here each resample gives random weights to the photos (the Bayesian bootstrap), and to one more photo that was not seen.
+That one is given the lowest possible result for the interval's lower end, and the highest for its upper end. For a
+plain accuracy, this is Clopper and Pearson's exact interval.
+
+The weights depend only on the number of photos, so the estimates of two conditions or two models are paired.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-# An estimate is an array: first the value on the data, then its value on each resample.
-Estimate = np.ndarray
+_WEIGHTS_AT_ONCE = 2_000_000
 
 
-def bootstrap(statistic: Callable[[np.ndarray], np.ndarray], photos: int, resamples: int) -> np.ndarray:
-    """``statistic`` maps indices of photos to K numbers. Returns K estimates, [K, 1 + resamples]."""
-    random = np.random.RandomState(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a resample may hold no photo that has a value
-        values = [statistic(np.arange(photos))]
-        values += [statistic(random.randint(photos, size=photos)) for _ in range(resamples)]
-    return np.array(values).T
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A measure's value on the photos, and the least and the most that it can be in each resample, [resamples]."""
+
+    value: float
+    lows: np.ndarray
+    highs: np.ndarray
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        if other is self:
+            return exactly(self.value - other.value)
+        return Estimate(self.value - other.value, self.lows - other.highs, self.highs - other.lows)
+
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        """The ratio of two measures that cannot be negative. It is undefined where ``other`` is 0."""
+        if other.value == 0:
+            return exactly(np.nan)
+        if other is self:
+            return exactly(1)
+        return Estimate(self.value / other.value, self.lows / other.highs, self.highs / other.lows)
 
 
-def bootstrap_means(values: np.ndarray, resamples: int) -> np.ndarray:
-    """The column means of ``values`` [photos, K], leaving NaN out."""
-    known, filled = (~np.isnan(values)).astype(float), np.nan_to_num(values)
-
-    def means(chosen: np.ndarray) -> np.ndarray:
-        times = np.bincount(chosen, minlength=len(values))
-        return (times @ filled) / (times @ known)
-
-    return bootstrap(means, len(values), resamples)
+def exactly(value: float) -> Estimate:
+    """Returns the estimate of a number that does not depend on the photos."""
+    return Estimate(value, np.array([value]), np.array([value]))
 
 
-def bootstrap_medians(values: np.ndarray, resamples: int) -> np.ndarray:
-    return bootstrap(lambda chosen: np.nanmedian(values[chosen], axis=0), len(values), resamples)
+def midpoint(first: Estimate, second: Estimate) -> Estimate:
+    """Returns the estimate of the mean of two measures."""
+    return Estimate((first.value + second.value) / 2, (first.lows + second.lows) / 2, (first.highs + second.highs) / 2)
 
 
-def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """NaN where ``below`` is 0."""
-    return above / np.where(below == 0, np.nan, below)
+def lowest(shares: Sequence[Estimate]) -> Estimate:
+    """Returns the estimate of the lowest of several shares.
+
+    The share that came out lowest is often only the unluckiest. So the upper end allows for the worst luck of them all.
+    """
+    value = min(share.value for share in shares)
+    lows = np.min([share.lows for share in shares], axis=0)
+    worst_luck = np.max([share.highs - share.value for share in shares], axis=0)
+    return Estimate(value, lows, value + worst_luck)
+
+
+def counted_share(hits: int, trials: int, resamples: int) -> Estimate:
+    """Returns the estimate of a share that is paired with no other, without a weight for each trial."""
+    hit, missed, unseen = np.random.default_rng(0).standard_gamma([hits, trials - hits, 1], (resamples, 3)).T
+    total = hit + missed + unseen
+    return Estimate(hits / trials, hit / total, (hit + unseen) / total)
+
+
+def bootstrap_means(
+    values: np.ndarray, resamples: int, highest: float = 1, importance: np.ndarray | float = 1
+) -> list[Estimate]:
+    """Returns the mean of each column of ``values`` [photos, K], which lie between 0 and ``highest``.
+
+    NaN is left out. ``importance`` [photos, 1] makes some photos count more than others.
+    """
+    counts = np.where(np.isnan(values), 0.0, importance)
+    amounts = counts * np.nan_to_num(values)
+    lows, highs = [], []
+    with np.errstate(invalid="ignore"):  # a column without any value has no mean
+        means = amounts.sum(axis=0) / counts.sum(axis=0)
+        for seen, unseen in _weights(len(values), resamples):
+            unseen_count = unseen * counts.max(axis=0, initial=0)
+            amount = seen @ amounts
+            count = seen @ counts + unseen_count
+            lows.append(amount / count)
+            highs.append((amount + unseen_count * highest) / count)
+    return [Estimate(*column) for column in zip(means, np.vstack(lows).T, np.vstack(highs).T, strict=True)]
+
+
+def bootstrap_median(values: np.ndarray, resamples: int, highest: float) -> Estimate:
+    """Returns the median of ``values`` [photos], which lie between 0 and ``highest``. NaN is left out."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]  # NaN is sorted last
+    if len(order) == 0:
+        return exactly(np.nan)
+    from_zero = np.append(0, values[order])
+    up_to_highest = np.append(values[order], highest)
+    lows, highs = [], []
+    for seen, unseen in _weights(len(values), resamples):
+        lows.append(from_zero[_halfway(np.hstack([unseen, seen[:, order]]))])
+        highs.append(up_to_highest[_halfway(np.hstack([seen[:, order], unseen]))])
+    return Estimate(np.median(values[order]), np.concatenate(lows), np.concatenate(highs))
 
 
 def summary(estimate: Estimate) -> dict[str, float]:
-    """The value, and the central 95% of the resamples in which it is defined."""
-    defined = estimate[1:][~np.isnan(estimate[1:])]
-    low, high = np.percentile(defined, [2.5, 97.5]) if len(defined) else (np.nan, np.nan)
-    return {"value": float(estimate[0]), "low": float(low), "high": float(high)}
+    """Returns the ``value``, and its 95% interval from ``low`` to ``high``. An undefined value has no interval."""
+    if np.isnan(estimate.value):
+        return {"value": np.nan, "low": np.nan, "high": np.nan}
+    # Of the ways to take a percentile, this one is not too narrow when there are few resamples.
+    low = np.percentile(estimate.lows, 2.5, method="weibull")
+    high = np.percentile(estimate.highs, 97.5, method="weibull")
+    return {"value": float(estimate.value), "low": float(low), "high": float(high)}
+
+
+def _weights(photos: int, resamples: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields, for a few resamples at a time, the weights of the photos [few, photos] and of the unseen one [few, 1]."""
+    random = np.random.default_rng(0)
+    few = max(_WEIGHTS_AT_ONCE // (photos + 1), 1)
+    for done in range(0, resamples, few):
+        weights = random.standard_exponential((min(few, resamples - done), photos + 1))
+        yield weights[:, 1:], weights[:, :1]
+
+
+def _halfway(weights: np.ndarray) -> np.ndarray:
+    """Returns the column at which each row's running sum reaches half of its total."""
+    running = weights.cumsum(axis=1)
+    return np.argmax(running >= running[:, -1:] / 2, axis=1)

@@ -60,9 +60,8 @@ def _score(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.D
         predictions = rows[f"by_{name}"]
         right = predictions == rows["label"][:, None]
         change = right.astype(float) - right[:, -1:]  # the last alpha is 1: the backbone
-        gains, real = bootstrap_means(change, 2000), real_accuracy(keys, predictions, model.classes)
-        for column, alpha in enumerate(alphas[name]):
-            gain = summary(gains[column])
+        real = real_accuracy(keys, predictions, model.classes)
+        for column, (alpha, gain) in enumerate(zip(alphas[name], gains(right), strict=True)):
             found.append(
                 {"branch": name, "alpha": alpha, "chosen": alpha == model.alpha, "photos": len(keys)}
                 | {"accuracy": right[:, column].mean(), "real": real[column], "gain": gain.pop("value"), **gain}
@@ -73,6 +72,12 @@ def _score(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.D
     if photos.fingerprint == run.settings["validation"]:
         _keep(run, table, models)
     return table
+
+
+def gains(right: np.ndarray, resamples: int = 2000) -> list[dict[str, float]]:
+    """Returns each alpha's gain over the last, with its paired interval. ``right`` is bool [photos, alphas]."""
+    accuracies = bootstrap_means(right.astype(float), resamples)
+    return [summary(accuracy - accuracies[-1]) for accuracy in accuracies]
 
 
 def _keep(run: Run, table: pd.DataFrame, models: Mapping[str, LLB]) -> None:

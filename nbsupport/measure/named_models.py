@@ -7,11 +7,11 @@ from pathlib import Path
 from nbsupport.devices import pick_device
 from nbsupport.errors import InputError
 from nbsupport.files import PathLike
+from nbsupport.measure.kept_scores import keep_audit
 from nbsupport.measure.report import Report
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.classifier import Classifier
 from nbsupport.runs import Run, load_experiment, project_path
-from nbsupport.runs.records import add_scores
 
 
 def named_model(name: PathLike, device: str = "cpu", output_dir: PathLike = ".") -> Classifier:
@@ -31,11 +31,13 @@ def models_to_audit(models: Mapping[str, PathLike], output_dir: PathLike, experi
 
 
 def keep_scores(report: Report, output_dir: PathLike, experiment: str) -> None:
-    """Puts the audit of an experiment's runs beside their records, where the report finds it."""
+    """Puts the audit of an experiment's runs beside their records, where the report finds it.
+
+    The scores of a larger audit stay, unless its store has changed since.
+    """
     for name, run in _named_runs(output_dir, experiment).items():
-        rows = report.table[report.table.model == name].set_index("measure")
-        warned = rows.note[rows.index.isin(["centre_bias", "centre_bias_null", "size_bias"]) & (rows.note != "")]
-        add_scores(run, rows.value.to_dict(), warned.to_dict())
+        if name in report.models:
+            keep_audit(report, name, run)
 
 
 def _named_runs(output_dir: PathLike, experiment: str) -> dict[str, Run]:

@@ -10,18 +10,17 @@ import pandas as pd
 from torch import Tensor
 
 from nbsupport.errors import InputError, unknown_name
-from nbsupport.files import PathLike, write_document
+from nbsupport.files import PathLike
 from nbsupport.measure import biases
+from nbsupport.measure.audit_files import save_audit
 from nbsupport.measure.conditions import Composites
 from nbsupport.measure.intervals import Estimate, bootstrap_means, summary
 from nbsupport.measure.settings import AuditSettings
 from nbsupport.models.classifier import Preprocessing
-from nbsupport.runs.records import versions
 from nbsupport.store import SceneStore
-from nbsupport.tables import write_table
 
-VERSION = 1
-NAME = "audit.json"
+BENCHMARKS = ("imagenet9", "counteranimal")  # their measures start so, and use no photo of the store
+_SIGNIFICANT = 0.05
 _CLEAR_OF_CHANCE = 0.1
 # Each accuracy that others are divided by, and the rows that are such ratios.
 _RATIOS = {"accuracy_cell_4": ("centre_bias", "relative_cell"), "accuracy_size_1": ("size_bias", "relative_size")}
@@ -62,7 +61,8 @@ class Report:
         """The main measures as text, a column per model: percent with its interval, but focus as a plain ratio."""
         focus = [f"{kind}_{method}" for method in self.settings.methods for kind in ("focus", "median_focus")]
         main = ["accuracy_untouched", "accuracy_same", "accuracy_all", "background_gap", "imagenet9_gap"]
-        main += ["imagenet9_gap_original", "counteranimal_gap", *focus, "centre_bias", "centre_bias_null", "size_bias"]
+        main += ["imagenet9_gap_original", "counteranimal_gap", *focus]
+        main += ["centre_bias", "centre_bias_null", "centre_bias_p", "size_bias"]
         table = self.table.assign(text=[as_text(row) for row in self.table.itertuples()])
         wide = table.pivot(index="measure", columns="model", values="text").rename_axis(index=None, columns=None)
         return wide.loc[[measure for measure in measures or main if measure in wide.index], self.models]
@@ -73,9 +73,18 @@ class Report:
         rows = [
             {"model": model, "baseline": baseline, "measure": measure, **summary(after[measure] - before[measure])}
             for measure in after
-            if measure != "centre_bias_null"
+            if measure not in ("centre_bias_null", "centre_bias_p")
         ]
         return pd.DataFrame(rows)
+
+    def centre_verdict(self, model: str) -> str:
+        """Says whether the model's centre bias is more than chance gives a model without one, at the 5% level."""
+        self._need("centre")
+        p_value = self._estimates[self._known(model)]["centre_bias_p"].value
+        if pd.isna(p_value):
+            return "undefined"
+        verdict = "more than chance gives" if p_value <= _SIGNIFICANT else "not told from chance"
+        return f"{verdict} (p = {p_value:.2g})"
 
     def leaning_classes(self, model: str) -> pd.DataFrame:
         """A row per class, those that lose most on other classes' backgrounds first."""
@@ -83,11 +92,13 @@ class Report:
         rows = self.predictions[(self.predictions.model == self._known(model))]
         right = biases.correctness(rows, ["same", "all"])
         classes = rows[rows.condition == "same"].drop_duplicates("key").set_index("key")["class"][right.index]
-        found = []
-        for name, own in right.groupby(classes.to_numpy()):
-            gap = summary(bootstrap_means((own["same"] - own["all"]).values[:, None], 200)[0])
-            found.append({"class": name, "photos": len(own), **own.mean(), "gap": gap.pop("value"), **gap})
-        return pd.DataFrame(found).sort_values("gap", ascending=False, kind="stable", ignore_index=True)
+        gaps = []
+        for name, photos in right.groupby(classes.to_numpy()):
+            same, every = bootstrap_means(photos.values, self.settings.resamples)
+            gap = summary(same - every)
+            gap["value"] = (photos["same"] - photos["all"]).mean()  # so that equal gaps are rounded alike, and tie
+            gaps.append({"class": name, "photos": len(photos), **photos.mean(), "gap": gap.pop("value"), **gap})
+        return pd.DataFrame(gaps).sort_values("gap", ascending=False, kind="stable", ignore_index=True)
 
     def picture(self, model: str, condition: str, key: str, draw: int = 0) -> tuple[Tensor, Tensor]:
         """What a row of ``predictions`` showed the model: uint8 [3, S, S], and the object's mask."""
@@ -99,21 +110,26 @@ class Report:
         assert sample.mask is not None
         return sample.image, sample.mask
 
-    def save(self, folder: PathLike) -> None:
-        """The tables as CSV, and how they were made as JSON. ``nbsupport.show.save_report`` adds the figures."""
+    def save(self, folder: PathLike) -> Path:
+        """Writes the tables as CSV and how they were made as JSON, and returns the folder.
+
+        A different audit that is there moves to ``earlier`` inside it. ``nbsupport.show.save_report`` adds the figures.
+        """
         tables = {"table": self.table, "predictions": self.predictions, "focus": self.focus}
         if pairs := list(combinations(self.models, 2)):
             tables["differences"] = pd.concat(self.difference(later, earlier) for earlier, later in pairs)
         if "background" in self.settings.studies:
             tables["classes"] = pd.concat(self.leaning_classes(model).assign(model=model) for model in self.models)
+        about = {
+            "store": self.store.fingerprint,
+            "settings": asdict(self.settings),
+            "cam_layers": self._layers,
+            "models": self.models,
+            "trained_on": {model: int(count) for model, count in self.trained_on.items() if count},
+        }
         folder = Path(folder).expanduser()
-        for name in ("table", "predictions", "focus", "differences", "classes"):
-            if len(tables.get(name, ())):
-                write_table(folder / f"{name}.csv", tables[name])
-            elif (folder / NAME).exists():
-                (folder / f"{name}.csv").unlink(missing_ok=True)  # an earlier audit's would pass for this one's
-        about = {"store": self.store.fingerprint, "settings": asdict(self.settings), "cam_layers": self._layers}
-        write_document(folder / NAME, "audit", VERSION, about | {"models": self.models, "versions": versions()})
+        save_audit(folder, tables, about)
+        return folder
 
     def _known(self, model: str) -> str:
         if model not in self._views:
@@ -140,12 +156,25 @@ class Report:
         return estimates
 
     def _note(self, model: str, measure: str) -> str:
+        notes = [self._near_chance(model, measure), self._left_out(model, measure)]
+        if self.trained_on.get(model) and not measure.startswith(BENCHMARKS):
+            notes.append(f"the model was trained on {self.trained_on[model]:,} of the audited photos")
+        return "; ".join(note for note in notes if note)
+
+    def _near_chance(self, model: str, measure: str) -> str:
+        """Returns a warning if the measure is a ratio to an accuracy that may be near chance, and otherwise nothing."""
         chance = 1 / max(len(self.store.classes), 2)
         for reference, measures in _RATIOS.items():
             if measure.startswith(measures):
                 accuracy = summary(self._estimates[model][reference])
-                if accuracy["low"] < chance + _CLEAR_OF_CHANCE:
-                    return f"{reference} is {accuracy['value']:.0%}, too near chance ({chance:.1%}) to divide by"
+                if accuracy["low"] >= chance + _CLEAR_OF_CHANCE:
+                    return ""
+                value = f"{accuracy['value']:.0%} and may be {accuracy['low']:.0%}"
+                return f"{reference} is {value}, too near chance ({chance:.1%}) to divide by"
+        return ""
+
+    def _left_out(self, model: str, measure: str) -> str:
+        """Returns, in words, how many photos a focus leaves out, if any."""
         if measure.startswith(("focus_", "median_focus_")):
             rows = self.focus[(self.focus.model == model) & (self.focus.method == measure.partition("focus_")[2])]
             if left_out := rows.focus.isna().sum():
@@ -157,5 +186,9 @@ def as_text(row: pd.Series) -> str:
     """A row of a table or a difference, as ``value (low to high)``."""
     if pd.isna(row.value):
         return "undefined"
-    numbers = [f"{x:.2f}" if "focus" in row.measure else f"{100 * x:.1f}" for x in (row.value, row.low, row.high)]
+    if row.measure == "centre_bias_p":
+        return f"p = {row.value:.2g}"
+    numbers = [f"{x:.2f}" if "focus" in row.measure else f"{100 * x:z.1f}" for x in (row.value, row.low, row.high)]
+    if row.measure == "centre_bias_null" and row.low == row.high:
+        return f"{numbers[0]} (shuffles agree)"
     return "{} ({} to {})".format(*numbers)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import scipy
 
 from nbsupport.errors import InputError
 from nbsupport.files import PathLike, read_document, write_document
@@ -16,6 +17,7 @@ from nbsupport.files import PathLike, read_document, write_document
 VERSION = 1
 NAME = "record.json"
 SCORES = "scores.json"
+SCORES_VERSION = 2
 _PACKAGES = ("nbsupport", "torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg", "opencv-python-headless")
 
 
@@ -48,8 +50,11 @@ class Run:
         return self.epochs[-1]["accuracy"]
 
     def _added(self) -> dict[str, Any]:
-        path = self.folder / SCORES
-        return read_document(path, "run_scores", VERSION) if path.exists() else {"scores": {}, "notes": {}}
+        """Returns what ``scores.json`` holds. Format 1 did not say what a score was measured on."""
+        added: dict[str, Any] = {"scores": {}, "notes": {}, "measured_on": {}, "earlier": []}
+        if (path := self.folder / SCORES).exists():
+            added.update(read_document(path, "run_scores", SCORES_VERSION))
+        return added
 
     @property
     def scores(self) -> dict[str, float | None]:
@@ -57,12 +62,30 @@ class Run:
         return self.epochs[-1] | self._added()["scores"] if self.finished else {}
 
 
-def add_scores(run: Run, scores: Mapping[str, float], notes: Mapping[str, str] | None = None) -> None:
-    """Keeps measures of the trained model beside its record, for the report. A note warns against reading one."""
+def add_scores(
+    run: Run,
+    scores: Mapping[str, float],
+    notes: Mapping[str, str] | None = None,
+    measured_on: Mapping[str, Mapping[str, Any]] | None = None,
+    outdated: Sequence[str] = (),
+) -> None:
+    """Keeps measures of the trained model beside its record, for the report. A note warns against reading one.
+
+    The scores that these replace, and the ``outdated`` ones, move to the file's list of ``earlier`` scores.
+    """
     added = run._added()
-    added["scores"] |= {name: None if math.isnan(value) else float(value) for name, value in scores.items()}
-    added["notes"] = {name: note for name, note in added["notes"].items() if name not in scores} | dict(notes or {})
-    write_document(run.folder / SCORES, "run_scores", VERSION, added)
+    values = {name: None if math.isnan(value) else float(value) for name, value in scores.items()}
+    notes, measured_on = notes or {}, measured_on or {}
+    for name in [name for name in added["scores"] if name in values or name in outdated]:
+        value, basis = added["scores"].pop(name), added["measured_on"].pop(name, None)
+        earlier = {"score": name, "value": value, "note": added["notes"].pop(name, ""), "measured_on": basis}
+        unchanged = name in values and value == values[name] and basis == measured_on.get(name)
+        if not unchanged and earlier not in added["earlier"]:
+            added["earlier"].append(earlier)
+    added["scores"].update(values)
+    added["notes"].update(notes)
+    added["measured_on"].update(measured_on)
+    write_document(run.folder / SCORES, "run_scores", SCORES_VERSION, added)
 
 
 def write_record(run: Run) -> None:
@@ -75,9 +98,33 @@ def versions() -> dict[str, str]:
 
 
 def accuracy_table(arms: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
-    """A row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm."""
-    scores = [pd.Series([100 * run.accuracy for run in runs]) for runs in arms.values()]
-    rows = [
-        {"seeds": len(s), "accuracy": s.mean(), "std": s.std(), "gain": s.mean() - scores[0].mean()} for s in scores
-    ]
+    """A row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm.
+
+    ``low`` to ``high`` is the accuracy's 95% interval for the choice of photos, of which ``photos`` were scored.
+    """
+    rows: list[dict[str, float]] = []
+    for runs in arms.values():
+        scores = pd.Series([run.accuracy for run in runs], dtype=float)
+        accuracy = scores.mean(skipna=False)
+        photos = min(int(run.epochs[-1]["evaluated"]) for run in runs)
+        low, high = _exact_interval(accuracy, photos)
+        first = rows[0]["accuracy"] if rows else 100 * accuracy
+        row = {
+            "seeds": len(runs),
+            "accuracy": 100 * accuracy,
+            "std": 100 * scores.std(skipna=False),
+            "gain": 100 * accuracy - first,
+            "low": 100 * low,
+            "high": 100 * high,
+            "photos": photos,
+        }
+        rows.append(row)
     return pd.DataFrame(rows, index=list(arms))
+
+
+def _exact_interval(accuracy: float, photos: int) -> tuple[float, float]:
+    """Returns Clopper and Pearson's 95% interval. A mean over seeds varies no more than one seed's accuracy does."""
+    right, wrong = accuracy * photos, (1 - accuracy) * photos
+    low = 0 if right == 0 else scipy.stats.beta.ppf(0.025, right, wrong + 1)
+    high = 1 if wrong == 0 else scipy.stats.beta.ppf(0.975, right + 1, wrong)
+    return low, high

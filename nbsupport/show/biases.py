@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nbsupport.files import PathLike, atomic
 from nbsupport.measure import per_image
-from nbsupport.measure.report import NAME, Report
+from nbsupport.measure.report import Report
 from nbsupport.photos.names import class_name
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 
@@ -121,10 +121,13 @@ def centre_grids(report: Report) -> Figure:
             text = "-" if np.isnan(value) else f"{value:.0%}"
             axis.text(x, y, text, ha="center", va="center", color="white" if abs(value - 1) > 0.6 else "black")
         bias, null = rows.loc["centre_bias"], rows.loc["centre_bias_null"]
-        caption = [f"bias {bias.value:.1%} ({bias.low:.1%} to {bias.high:.1%})"]
-        caption += [f"no-bias level {null.value:.1%} (up to {null.high:.1%})"]
-        caption = [] if np.isnan(bias.value) else caption
-        caption += [f"centre accuracy {rows.value['accuracy_cell_4']:.0%}" + ": too near chance" * bool(bias.note)]
+        caption = []
+        if not np.isnan(bias.value):
+            caption.append(f"bias {bias.value:.1%} ({bias.low:.1%} to {bias.high:.1%})")
+            caption.append(report.centre_verdict(model))
+            caption.append(f"chance gives {null.value:.1%} on average")
+        warning = ": too near chance" if report._near_chance(model, "centre_bias") else ""
+        caption.append(f"centre accuracy {rows.value['accuracy_cell_4']:.0%}{warning}")
         axis.set_title(plain(model, 30), fontsize=10)
         axis.set_xlabel("\n".join(caption), fontsize=9)
     return figure
@@ -140,13 +143,17 @@ def size_curves(report: Report) -> Figure:
     ):
         for number, model in enumerate(report.models):
             rows = _rows(report, model).loc[[f"{kind}_size_{factor:g}" for factor in factors]]
-            label = plain(model) + " (near chance)" * bool(rows.note.iloc[0])
+            near_chance = report._near_chance(model, rows.index[0])
+            label = f"{plain(model)} (near chance)" if near_chance else plain(model)
             axis.plot(factors, rows.value, ".-", color=colour(number), label=label)
             axis.fill_between(factors, rows.low, rows.high, color=colour(number), alpha=0.2, lw=0)
         axis.set(xscale="log", xlabel="factor on the object's area", ylabel=title)
         axis.set_xticks(factors, [f"{factor:g}" for factor in factors], fontsize=8)
         axis.xaxis.set_minor_locator(NullLocator())
         axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    # On few photos a ratio's band can be many times as high as its curve, which would then look flat.
+    ratios = report.table.value[report.table.measure.str.startswith("relative_size")]
+    axes[0].set_ylim(-0.05, min(axes[0].get_ylim()[1], 2 * max(1, ratios.max())))
     axes[0].legend(frameon=False, fontsize=8)
     return figure
 
@@ -162,11 +169,12 @@ def condition_sheet(report: Report, photo: int = 0) -> Figure:
     return figure
 
 
-def save_report(report: Report, folder: PathLike) -> None:
-    """The report's tables as CSV, and its figures as PNG under ``figures``. Models are numbered in their order."""
-    home = Path(folder).expanduser() / "figures"
-    replacing = (home.parent / NAME).exists()
-    report.save(folder)
+def save_report(report: Report, folder: PathLike) -> Path:
+    """Writes the report's tables as CSV and its figures as PNG under ``figures``, and returns the folder.
+
+    Models are numbered in their order. A different audit that is in the folder moves to ``earlier`` inside it.
+    """
+    folder = report.save(folder)
     studies, figures = report.settings.studies, {"conditions": condition_sheet(report)}
     if report.table.measure.str.endswith("_gap").any():
         figures["background"] = background_arrows(report)
@@ -176,9 +184,6 @@ def save_report(report: Report, folder: PathLike) -> None:
         figures |= {f"leaning-{number}": leaning_examples(report, model)} if "background" in studies else {}
         figures |= {f"attribution-{number}": attribution_overlays(report, model)} if "focus" in studies else {}
     for name, figure in figures.items():
-        with atomic(home / f"{name}.png") as temporary:
+        with atomic(folder / "figures" / f"{name}.png") as temporary:
             figure.savefig(temporary, format="png", dpi=150)
-    for stale in ("background", "focus", "centre", "size", "leaning-[0-9]*", "attribution-[0-9]*"):
-        for path in home.glob(f"{stale}.png"):
-            if replacing and path.stem not in figures:
-                path.unlink()
+    return folder

@@ -62,7 +62,11 @@ def _ours(cell: Any) -> list[str]:
     value = _number(cell.mean, cell.std, cell.digits) or "undefined"
     difference = _signed(cell.difference, cell.digits)
     interval = f" ({_signed(cell.low, cell.digits)} to {_signed(cell.high, cell.digits)})" * pd.notna(cell.low)
-    return [value + " †" * bool(cell.note), difference + interval]
+    if cell.note:
+        value += " †"
+    if cell.caution:
+        value += " ‡"
+    return [value, difference + interval]
 
 
 def _published(cell: Any) -> list[str]:
@@ -86,4 +90,5 @@ def _caption(table: Table) -> str:
         said.append(f"To run it: {table.preset}.")
     if notes := [note for note in table.cells.note if note]:
         said.append(f"† Do not read this ratio. In one run, {notes[0]}.")
+    said += [f"‡ {caution}" for caution in table.cells.caution.unique() if caution]
     return " ".join(said)
