@@ -105,5 +105,5 @@ def _mark_text(node: nodes.Node, kinds: tuple[str, ...]) -> None:
     elif isinstance(node, nodes.SequenceNode):
         for item in node.value:
             _mark_text(item, kinds)
-    elif node.tag.removeprefix(_TAG) in kinds:
+    elif str(node.tag).removeprefix(_TAG) in kinds:
         node.tag = _TAG + "str"

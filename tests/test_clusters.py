@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import nbformat
 import pytest
 from test_sweeps import params, started  # noqa: F401
 
@@ -72,6 +73,19 @@ def test_a_job_is_requeued_at_its_time_limit_and_not_submitted_once_done(queue, 
     assert start(queue / "1").wait() == 0 and len(started()) == 2
     assert main(["run", "params", "--slurm"]) == 0
     assert "50_toy: done before" in capsys.readouterr().out and len(list(queue.iterdir())) == 1
+
+
+def test_a_forced_job_keeps_the_time_of_its_command_when_it_is_requeued(queue, params):  # noqa: F811
+    params("epochs: 2")
+    notebook = nbformat.read("notebooks/50_toy.ipynb", 4)
+    notebook.cells[-1].source = "print(os.environ['NBSUPPORT_FORCED_AT'], file=open('times', 'a'), flush=True)"
+    nbformat.write(notebook, "notebooks/50_toy.ipynb")
+    before = time.time()
+    assert main(["run", "params", "--force", "--slurm"]) == 0
+    submitted = time.time()
+    assert [start(queue / "1").wait() for _ in range(2)] == [0, 0]
+    first, second = map(float, Path("times").read_text().split())
+    assert before <= first == second <= submitted
 
 
 @pytest.mark.parametrize(("option", "message"), [("partition=none", "invalid partition"), ("time=1:00", "minutes")])

@@ -8,7 +8,8 @@ import papermill
 import pytest
 
 from nbsupport import InputError
-from nbsupport.cli.jobs import read_params
+from nbsupport.cli.done import judge
+from nbsupport.cli.jobs import plan_jobs, read_params
 from nbsupport.cli.main import main
 from nbsupport.runs import check_parameters, load_experiment, project_path
 
@@ -53,6 +54,8 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
             o for cell in nbformat.read(out / "notebooks" / f"{name}.ipynb", 4).cells for o in cell.get("outputs", [])
         ]
         assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
+    jobs = plan_jobs([tmp_path / "params"], str(world / "photos"), out)
+    assert [judge(job).why_again for job in jobs] == [None] * 9 + ["a report is always made anew"]
 
 
 def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):
@@ -81,7 +84,8 @@ def test_plain_papermill_refuses_an_unknown_parameter(tmp_path):
         ("held_out", 0.33, "0.33"),
     ],
 )
-def test_typed_values_mean_what_they_say(default, given, expected):
+@pytest.mark.filterwarnings("ignore:x is text")
+def test_in_a_users_own_notebook_typed_values_mean_what_they_say(default, given, expected):
     namespace = {"In": [f"# Parameters: mine\nx = {default!r}", f"# Parameters\nx = {given!r}"], "x": given}
     check_parameters(namespace)
     assert namespace["x"] == expected and type(namespace["x"]) is type(expected)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,19 +10,24 @@ from typing import Any
 
 from nbsupport.cli.jobs import Job
 from nbsupport.errors import InputError
-from nbsupport.models import checkpoints
 from nbsupport.photos.builtin import BUILT_IN
+from nbsupport.photos.folders import files_under
 from nbsupport.photos.tabled import read_photo_table
-from nbsupport.runs import load_experiment, records
+from nbsupport.runs import load_experiment, project_path, records
 from nbsupport.runs.experiments import experiment_path
 
 _PATHS = ("data", "masks", "fornet", "prompts", "class_data", "benchmarks")
 _MODELS = ("model", "models", "backbone", "compare", "evidence_model")
+_WRITTEN_TO = ("output_dir", "local_disk", "records")
+# The backbones that 05_llb trains. A branch's file only points to them.
+_BACKBONES = [f"runs/{kind}-*/model.safetensors" for kind in ("small_vit", "finetuned", "head")]
 
 
 def _texts(value: Any) -> list[str]:
     if isinstance(value, dict):
-        return [text for each in value.values() for text in _texts(each)]
+        value = list(value.values())
+    if isinstance(value, list):
+        return [text for each in value for text in _texts(each)]
     return [value] if value else []
 
 
@@ -79,28 +85,71 @@ def makes(job: Job) -> list[Path]:
     return []
 
 
+def reads(job: Job) -> list[Path]:
+    """Returns what the job needs, and any other file or folder that one of its parameters names."""
+    texts = [text for name in job.defaults if name not in _WRITTEN_TO for text in _texts(job[name])]
+    named = [Path(os.path.expanduser(text)) for text in texts if isinstance(text, str)]
+    # A text such as "/" or "." names a folder only by chance.
+    others = [path for path in named if os.path.exists(path) and not Path.cwd().is_relative_to(path.resolve())]
+    if Path.cwd().name == "notebooks":  # where the kernel also looks in the folder above
+        others += [project_path(path) for path in named if os.path.exists(".." / path) and path.name]
+    return list(dict.fromkeys([*needs(job), *others]))
+
+
+def leaves(job: Job) -> list[Path]:
+    """Returns what the job makes for later jobs, and all else in its output folder that its result rests on."""
+    patterns = {
+        "00": ["tour"],
+        "02": ["stores"],  # its arms may vary the store
+        "05": _BACKBONES,
+        "06": _BACKBONES,
+        "08": _BACKBONES,
+    }.get(job.notebook.stem[:2], [])
+    if isinstance(job["data"], str) and job["data"] in BUILT_IN:
+        patterns = [*patterns, "data/imagenette2-320" if job["data"] == "imagenette" else f"data/{job['data']}"]
+    paths = makes(job) + sorted(path for pattern in patterns for path in job.out.glob(pattern))
+    if job.notebook.stem[:2] in ("05", "07"):
+        paths.append(job.out / "audits" / job["experiment"])
+    if job.notebook.stem[:2] == "07":
+        paths += [folder / records.SCORES for path in needs(job) for folder in _run_folders(path)]
+    return paths
+
+
 def signature(paths: Iterable[Path]) -> str:
-    """Of each file's name, length and time. A JSON file counts by its content, since a rerun writes it anew."""
+    """Returns a hash that changes when a file under the paths is added, removed, written to, or made readable.
+
+    No file is read for it but JSON, which a rerun writes anew. Unlike the time of modification, the time of a file's
+    last change of status cannot be set back.
+    """
     summary = hashlib.sha256()
     for file in (file for path in paths for file in _files(path)):
         with suppress(OSError):
             status = file.stat()
-            state = file.read_bytes() if file.suffix == ".json" else f"{status.st_size} {status.st_mtime_ns}".encode()
+            marks = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, os.access(file, os.R_OK))
+            state = file.read_bytes() if file.suffix == ".json" and file.is_file() else repr(marks).encode()
             summary.update(os.fsencode(file) + state)
     return summary.hexdigest()[:16]
 
 
-def _files(path: Path) -> Iterator[Path]:
+def _run_folders(path: Path) -> list[Path]:
+    """Returns the folders of an experiment's runs, and none for any other path."""
     if path.parent.name == "experiments":
         with suppress(InputError):
-            for runs in load_experiment(path.parents[1], path.stem).values():
-                yield from (run.folder / name for run in runs for name in (records.NAME, checkpoints.NAME))
+            return [run.folder for runs in load_experiment(path.parents[1], path.stem).values() for run in runs]
+    return []
+
+
+def _files(path: Path) -> Iterator[Path]:
+    for folder in _run_folders(path):
+        yield folder / records.NAME
+        yield from sorted(folder.rglob("*.safetensors"))
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         with suppress(InputError):  # a list of photos stands for them too; any other table is no such list
             root, splits = read_photo_table(path)
             yield from (root / key for entries in splits.values() for key, _ in entries)
-    if not path.is_dir():
+    if os.path.isdir(path):
+        with warnings.catch_warnings(action="ignore"):  # of links that are not followed, which the job itself gives
+            names = files_under(path)
+        yield from (path / name for name in names)
+    else:
         yield path
-    for folder, folders, names in os.walk(path, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from nbsupport.cli.costs import estimate
 from nbsupport.cli.disk import makes, needs
+from nbsupport.cli.done import judge
+from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job, plan_jobs
-from nbsupport.cli.run import finished, inputs
 from nbsupport.errors import InputError
 
 
@@ -21,9 +22,13 @@ def list_jobs(jobs: Sequence[Job], params: Sequence[Path], out: Path | None) -> 
     makers = {path: job for job in related for path in makes(job) if not path.exists()}
     failures, hours, minutes = [], 0.0, 0.0
     for job in jobs:
-        done = finished(job, inputs(job))
-        print(f"{job.name}{' (done)' * bool(done)}")
+        verdict = judge(job)
+        done = verdict.done is not None
+        print(f"{job.name} (done)" if done else job.name)
+        if verdict.why_again:
+            print(f"  runs again: {verdict.why_again}")
         try:
+            check_destination(job)
             cost = estimate(job, makers)
             print(f"  {cost.what}\n  cost: {cost}")
             hours += cost.gpu_seconds / 3600 * (cost.needs_gpu and not done)

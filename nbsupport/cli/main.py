@@ -1,6 +1,7 @@
 """``nbsupport``: its arguments. Each command is imported only when it runs, so that ``--help`` is quick."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,6 +50,10 @@ def _parser() -> argparse.ArgumentParser:
     audit.add_argument("--device", help="auto, cuda, mps or cpu")
     audit.add_argument("--processes", type=int, metavar="N", help="how many GPUs share the work")
     audit.add_argument("--batch-size", type=int, metavar="N", help="lower it if memory runs out")
+    for command in (run, demo, audit):
+        command.add_argument(
+            "--force", action="store_true", help="redo what is done; it is kept until the new is whole"
+        )
     return parser
 
 
@@ -58,10 +63,9 @@ def _run(arguments: argparse.Namespace) -> None:
     from nbsupport.cli.jobs import plan_jobs
     from nbsupport.cli.run import run_jobs
     from nbsupport.cli.slurm import submit_jobs
-    from nbsupport.texts import parse_yaml
 
-    changes = {name: parse_yaml(text, f"-p {name}") for name, text in arguments.p}
-    jobs = plan_jobs(arguments.params, arguments.data, arguments.out, arguments.variants, changes)
+    changes, force = dict(arguments.p), arguments.command == "run" and arguments.force
+    jobs = plan_jobs(arguments.params, arguments.data, arguments.out, arguments.variants, changes, force)
     if arguments.command == "fetch":
         fetch_for(jobs)
     elif arguments.dry_run:
@@ -74,6 +78,8 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
     try:
         if arguments.command == "init":
             from nbsupport.cli.init import init_project
@@ -82,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif arguments.command == "demo":
             from nbsupport.cli.demo import run_demo
 
-            run_demo(arguments.data, arguments.out)
+            run_demo(arguments.data, arguments.out, arguments.force)
         elif arguments.command == "audit":
             from nbsupport.cli.audit import run_audit
 
@@ -93,6 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"nbsupport: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("nbsupport: interrupted. The same command continues from here.", file=sys.stderr)
+        advice = "" if getattr(arguments, "force", False) else " The same command continues from here."
+        print(f"nbsupport: interrupted.{advice}", file=sys.stderr)
         return 130
     return 0

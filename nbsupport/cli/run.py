@@ -1,11 +1,12 @@
 """Executes jobs through papermill, skipping those that are done and going on past those that fail."""
 
 import logging
+import os
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from importlib.metadata import version
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -13,50 +14,47 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
-from nbsupport.cli.disk import makes, needs, signature
-from nbsupport.cli.jobs import Job, cell_sources
+from nbsupport.cli.done import judge, outputs
+from nbsupport.cli.executed import cells_digest, check_destination, is_whole, keep_if_edited, read_notebook
+from nbsupport.cli.jobs import Job
 from nbsupport.errors import InputError
-from nbsupport.files import atomic, digest
+from nbsupport.files import atomic
+from nbsupport.identity import Identity
+from nbsupport.provenance import provenance
+from nbsupport.reuse import FORCED_AT, say
+from nbsupport.runs.project import STARTED_IN
 
 
 def run_jobs(jobs: Sequence[Job]) -> None:
     """Relays what the notebooks print, and ends with what their cells tagged ``result`` said."""
-    results, failures = [], []
+    for job in jobs:
+        check_destination(job)
+    if forced_at := next((job.forced_at for job in jobs if job.forced_at), None):
+        say(f"If this is stopped, put {FORCED_AT}={forced_at} before the command, or it redoes everything once more.")
+    results, failures, whole = [], [], []
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     for job in jobs:
         print(f"\n== {job.name}", flush=True)
-        started, asked = time.monotonic(), inputs(job)
-        if executed := finished(job, asked):
-            print("Done before, with the same settings and inputs.")
-            results.append(f"\n{job.name} (done before)\n{_result(executed)}")
+        started, verdict = time.monotonic(), judge(job)
+        if verdict.done:
+            say(f"Reusing {job.executed}: done before, with the same code, settings and inputs.")
+            results.append(f"\n{job.name} (done before)\n{_result(verdict.done)}")
+            whole.append(job.executed)
             continue
+        if verdict.why_again:
+            say(f"Running {job.name} again: {verdict.why_again}.")
         try:
-            executed = _execute(job, asked)
+            executed = _execute(job, verdict.identity)
             results.append(f"\n{job.name} ({time.monotonic() - started:.0f} s)\n{_result(executed)}")
+            whole.append(job.executed)
         except InputError as error:
             failures.append(str(error))
             print(f"Failed: {error}", flush=True)
-    print("\n== Results", *results, "\nThe executed notebooks, with their pictures:", sep="\n")
-    print(*(f"  {job.executed}" for job in jobs), sep="\n", flush=True)
+    print("\n== Results", *results, sep="\n", flush=True)
+    if whole:
+        print("\nThe executed notebooks, with their pictures:", *whole, sep="\n  ", flush=True)
     if failures:
         raise InputError("\n  ".join([f"{len(failures)} of {len(jobs)} failed.", *failures]))
-
-
-def inputs(job: Job) -> str:
-    return digest([version("nbsupport"), cell_sources(job.notebook), job.parameters, signature(needs(job))])
-
-
-def finished(job: Job, asked: str) -> Any:
-    """The executed notebook, if it ran to its end on these inputs and what it made is untouched. A report never is."""
-    with suppress(OSError, ValueError):
-        executed = nbformat.read(job.executed, 4)
-        if job.notebook.stem != "09_report" and executed.metadata.get("nbsupport") == _seal(job, asked):
-            return executed
-    return None
-
-
-def _seal(job: Job, asked: str) -> dict[str, str]:
-    return {"inputs": asked, "outputs": signature(makes(job))}
 
 
 def _result(executed: Any) -> str:
@@ -64,31 +62,71 @@ def _result(executed: Any) -> str:
     return "".join(output.text for cell in cells for output in cell.outputs if output.get("name") == "stdout").rstrip()
 
 
-def _execute(job: Job, asked: str) -> Any:
+def _execute(job: Job, identity: Identity) -> Any:
+    """Returns the executed notebook. It takes the place of an earlier one only now that it is whole."""
     try:
-        job.executed.parent.mkdir(parents=True, exist_ok=True)
-        executed = papermill.execute_notebook(
-            job.notebook,
-            job.executed,
-            job.parameters,
-            progress_bar=False,
-            shutdown_kernel="immediate",  # all is saved by then, and unloading torch takes seconds
-            config=Config(KernelManager={"transport_encryption": "auto"}),  # or each kernel warns of its open ports
-            stdout_file=sys.stdout,
-            stderr_file=sys.stderr,
-        )
+        _prepare(job)
+        with _forcing(job.forced_at):
+            executed = papermill.execute_notebook(
+                _for_papermill(job.unfinished),
+                _for_papermill(job.unfinished),
+                progress_bar=False,
+                shutdown_kernel="immediate",  # all is saved by then, and unloading torch takes seconds
+                config=Config(KernelManager={"transport_encryption": "auto"}),  # or each kernel warns of its open ports
+                stdout_file=sys.stdout,
+                stderr_file=sys.stderr,
+            )
+        executed.metadata["nbsupport"] |= {"parts": identity.parts, "outputs": outputs(job)}
+        _write(executed, job.executed, job)
+        job.unfinished.unlink(missing_ok=True)
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
-        raise InputError(f"{job.executed} stopped in cell [{error.exec_count}]. {cause}") from None
+        raise _stopped(job, error.exec_count, cause) from None
     except DeadKernelError:
-        code = [cell for cell in nbformat.read(job.executed, 4).cells if cell.cell_type == "code"]
+        code = [cell for cell in nbformat.read(job.unfinished, 4).cells if cell.cell_type == "code"]
         number = sum(bool(cell.metadata.papermill.start_time) for cell in code)
-        raise InputError(
-            f"{job.executed} stopped in cell [{number}]. Its kernel died, most often for lack of memory."
-        ) from None
+        raise _stopped(job, number, "Its kernel died, most often for lack of memory.") from None
     except OSError as error:
         raise InputError(f"Cannot write {job.executed}: {error}") from error
-    executed.metadata["nbsupport"] = _seal(job, asked)
-    with atomic(job.executed) as temporary:
-        nbformat.write(executed, temporary)
     return executed
+
+
+def _prepare(job: Job) -> None:
+    """Writes the job's notebook, with its parameters, to where it is executed."""
+    parameters = job.parameters | {STARTED_IN: os.getcwd()}
+    notebook = papermill.execute_notebook(_for_papermill(job.notebook), None, parameters, prepare_only=True)
+    notebook.metadata["nbsupport"] = {"cells": cells_digest(notebook), "provenance": provenance()}
+    _write(notebook, job.unfinished, job)
+
+
+def _for_papermill(path: Path) -> str:
+    """papermill takes a path for a format string, and the start of a relative one for a protocol."""
+    return str(path.absolute()).replace("{", "{{").replace("}", "}}")
+
+
+def _write(notebook: Any, path: Path, job: Job) -> None:
+    with atomic(path) as temporary:
+        nbformat.write(notebook, temporary)
+        keep_if_edited(path, job)
+
+
+def _stopped(job: Job, cell: int, cause: str) -> InputError:
+    """Returns the error that names the failed notebook, which gets the job's name unless a whole one has that."""
+    if is_whole(read_notebook(job.executed)):
+        return InputError(f"{job.unfinished} stopped in cell [{cell}]. {cause}\n    {job.executed} is from before.")
+    keep_if_edited(job.executed, job)
+    job.unfinished.replace(job.executed)
+    return InputError(f"{job.executed} stopped in cell [{cell}]. {cause}")
+
+
+@contextmanager
+def _forcing(forced_at: float | None) -> Iterator[None]:
+    """Tells the kernel, which inherits the environment, that only results older than ``forced_at`` are redone."""
+    if forced_at is None or FORCED_AT in os.environ:
+        yield
+        return
+    os.environ[FORCED_AT] = repr(forced_at)
+    try:
+        yield
+    finally:
+        del os.environ[FORCED_AT]

@@ -5,14 +5,17 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import submitit
+from pydantic import Field
 
-from nbsupport.checks import Count, checked
+from nbsupport.checks import Count, Nodes, Processes, checked
 from nbsupport.cli.disk import makes, needs
+from nbsupport.cli.done import judge
+from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job
-from nbsupport.cli.run import finished, inputs, run_jobs
+from nbsupport.cli.run import run_jobs
 from nbsupport.errors import InputError
 from nbsupport.files import digest
 
@@ -31,14 +34,17 @@ def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
     """``options`` are sbatch's, but ``time`` is in minutes, and ``parts`` splits segmentation into an array."""
     options = {name.replace("-", "_"): value for name, value in options.items()}
     minutes = checked("time, in minutes,", options.pop("time", 1440), Count)
-    parts, nodes = (checked(name, options.pop(name, 1), Count) for name in ("parts", "nodes"))
+    parts = checked("parts", options.pop("parts", 1), Annotated[int, Field(ge=1, le=10_000)])
+    nodes = checked("nodes", options.pop("nodes", 1), Nodes)
     kind, colon, count = options.pop("gpus_per_node", "").rpartition(":")
-    gpus = checked("gpus_per_node", count, Count) if count else None
+    gpus = checked("gpus_per_node", count, Processes) if count else None
+    for job in jobs:
+        check_destination(job)
     submitted: list[tuple[Job, str]] = []
     for job in jobs:
         job = _with(job, nodes=nodes if nodes > 1 else None, processes=gpus)
         waits = [number for other, number in submitted if _reads(job, other)]
-        if not waits and job.executed.exists() and finished(job, inputs(job)):
+        if not waits and job.executed.exists() and judge(job).done:
             print(f"{job.name}: done before")
             continue
         machine = options | {"nodes": job["nodes"] or 1}
@@ -47,7 +53,8 @@ def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
         if parts > 1 and "part" in job.defaults:
             waits = [_submit(job, [_part(job, number, parts) for number in range(parts)], machine, minutes, waits)]
         submitted.append((job, _submit(job, [job], machine, minutes, waits)))
-    print("When they have ended, the same command submits only what is not done. 09_report gathers the results.")
+    command = "the same command without force" if any(job.forced_at for job in jobs) else "the same command"
+    print(f"When they have ended, {command} submits only what is not done. 09_report gathers the results.")
 
 
 def _with(job: Job, **changes: Any) -> Job:

@@ -10,8 +10,10 @@ from nbsupport.errors import InputError
 from nbsupport.files import PathLike, atomic, read_document, write_document
 from nbsupport.runs import records
 from nbsupport.runs.records import Run
+from nbsupport.texts import check_utf8
 
 VERSION = 1
+_LONGEST_NAME = 200  # in bytes
 
 
 def save_experiment(output_dir: PathLike, name: str, arms: Mapping[str, Sequence[Run]]) -> None:
@@ -48,11 +50,27 @@ def copy_records(output_dir: PathLike, target: PathLike) -> None:
     files = _experiment_files(out)
     runs = [run for arms in find_experiments(out).values() for arm in arms.values() for run in arm]
     files += [path for run in runs for name in (records.NAME, records.SCORES) if (path := run.folder / name).exists()]
+    copies = {}
     for path in files:
         if not path.resolve().is_relative_to(out.resolve()):
             raise InputError(f"The run {path.parent} lies outside {out}, so its record has no place in the copy.")
-        with atomic(Path(target) / path.resolve().relative_to(out.resolve())) as temporary:
+        copies[path] = Path(target) / path.resolve().relative_to(out.resolve())
+        _check_is_a_copy(copies[path], path)
+    for path, copy in copies.items():
+        with atomic(copy) as temporary:
             temporary.write_text(json.dumps(json.loads(path.read_bytes()), separators=(",", ":")) + "\n")
+
+
+def _check_is_a_copy(copy: Path, source: Path) -> None:
+    """Only an earlier copy may be replaced. It is known by its single line: an original is indented."""
+    if not copy.exists():
+        return
+    if not copy.is_file() or copy.samefile(source) or not _is_one_line_of_ours(copy.read_bytes()):
+        raise InputError(f"Copying the records would replace {copy}, which is no earlier copy. Choose another folder.")
+
+
+def _is_one_line_of_ours(content: bytes) -> bool:
+    return b'"format":"nbsupport.' in content and len(content.splitlines()) == 1
 
 
 def _experiment_files(out: Path) -> list[Path]:
@@ -60,6 +78,11 @@ def _experiment_files(out: Path) -> list[Path]:
 
 
 def experiment_path(output_dir: PathLike, name: str) -> Path:
+    check_utf8("An experiment's name", str(name))
+    if not name or "\0" in name or len(name.encode()) > _LONGEST_NAME:
+        raise InputError(
+            f"An experiment's name becomes a file's, so {name!r:.80} must be 1 to {_LONGEST_NAME} bytes of text."
+        )
     if "/" in name or "\\" in name or name.startswith("."):
         raise InputError(f"An experiment's name becomes a file's, so {name!r} may have no slash or leading full stop.")
     return Path(output_dir) / "experiments" / f"{name}.json"

@@ -1,84 +1,102 @@
 """Checks a notebook's parameters before any work, however the notebook was started."""
 
-import ast
+import os
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
-from nbsupport.checks import checked
 from nbsupport.errors import InputError, unknown_name
-from nbsupport.files import PathLike
+from nbsupport.runs.cells import DECLARED, assignments, find_parameter_cell, is_injected, names_read
 from nbsupport.runs.experiments import experiment_path
-from nbsupport.texts import parse_yaml
+from nbsupport.runs.parameter_types import Parameter
+from nbsupport.runs.project import STARTED_IN, folder_to_return_to
+from nbsupport.runs.shipped import DEFAULTS, shipped_parameters
 
-_DECLARED = "# Parameters:"  # how the notebook's own cell begins
-_INJECTED = "# Parameters\n"  # how the cell that papermill adds begins
 
+def check_parameters(
+    namespace: dict[str, Any], notebook: str | None = None, /, *, added: Sequence[str] = (), **choices: list[str]
+) -> None:
+    """Call with ``globals()``. Refuses unknown names in the parameter cell, and gives each value its type.
 
-def check_parameters(namespace: dict[str, Any], **choices: list[str]) -> None:
-    """Call with ``globals()``. Refuses names that the parameter cell lacks, and gives each value its default's type.
+    ``notebook`` names the shipped notebook whose parameters these are, and ``added`` lists those that you have added
+    to them. One whose line was deleted gets its default. Without ``notebook``, the parameter cell itself says which
+    parameters there are, and its values give their types.
 
-    papermill passes ``false`` and ``[0, 1]`` from a command line as text, and its YAML does the same with ``1e-4``.
     ``choices`` lists the right values of parameters that the notebook would otherwise not use until late.
+
+    In an executed notebook, it also returns to the folder in which that was executed, so that relative paths mean
+    what they meant then.
     """
-    history = [source.lstrip() for source in namespace.get("In", [])]
-    declared = [source for source in history if source.startswith(_DECLARED)]
-    if not declared:
-        raise InputError(f"Run the notebook's first code cell, which begins with {_DECLARED!r}, before this one.")
-    defaults = _assignments(declared[-1])
-    for source in history:
-        for name in _assignments(source) if source.startswith(_INJECTED) else ():
-            if name == "variants":
-                raise InputError("A file with variants is for `nbsupport run`, which gives each to papermill in turn.")
-            if name not in defaults:
-                raise unknown_name("parameter", name, defaults)
-    for name, default in defaults.items():
-        namespace[name] = like_default(name, namespace[name], default)
-    if "experiment" in defaults:
+    shipped = shipped_parameters(notebook) if notebook else {}
+    history = list(namespace.get("In", []))
+    position = find_parameter_cell(history, shipped)
+    if position is None:
+        raise InputError(f"Run the notebook's first code cell, which begins with {DECLARED!r}, before this one.")
+    cell, *later_cells = history[position:]
+    written = assignments(cell)
+    injected = next((assignments(source) for source in reversed(later_cells) if is_injected(source)), {})
+
+    users_names = ([added] if isinstance(added, str) else added) if notebook else written
+    parameters = {name: Parameter.like(name, written.get(name, ...)) for name in users_names} | shipped
+    _check_names(written.keys() - names_read(cell), parameters, notebook)  # what the cell itself uses is no slip
+    _check_names(injected, parameters, notebook)
+
+    assigned = {name for source in history[position:] for name in assignments(source)}
+    for name, parameter in parameters.items():
+        if name in shipped and name not in assigned:
+            namespace[name] = parameter.default  # the kernel may still hold the value of the deleted line
+        if name not in namespace:
+            raise InputError(f"The parameter {name} has no value. Set it in the first code cell, and run that.")
+        _warn_of_a_number_for_text(parameter, namespace[name])
+        namespace[name] = parameter.convert(namespace[name])
+    if "experiment" in parameters:
         experiment_path("", namespace["experiment"])
     for name, allowed in choices.items():
         if namespace[name] not in allowed:
             raise unknown_name(name, namespace[name], allowed)
+    if injected:
+        kernel_folder = namespace.setdefault("_kernel_folder", Path.cwd())  # the same if this cell runs again
+        if project := folder_to_return_to(kernel_folder, namespace.get("output_dir"), injected.get(STARTED_IN)):
+            os.chdir(project)
 
 
-def declared_parameters(sources: list[str]) -> dict[str, Any]:
-    """The parameter cell's names and values, given a notebook's cells."""
-    return next((_assignments(source) for source in sources if source.startswith(_DECLARED)), {})
+def declared_parameters(sources: Sequence[str], stem: str) -> dict[str, Parameter]:
+    """Returns the parameters of a notebook with these code cells, with the defaults that its parameter cell has now.
+
+    Their types are those of the shipped notebook that it names to ``check_parameters``, or else is named after.
+    """
+    named = re.search(r"check_parameters\(\s*globals\(\),\s*[\"'](\w+)", "\n".join(sources))
+    notebook = named[1] if named else stem
+    shipped = shipped_parameters(notebook) if named or notebook in DEFAULTS else {}
+    cell = next((source for source in sources if source.lstrip().startswith(DECLARED)), sources[0] if sources else "")
+    parameters = dict(shipped) if named else {}
+    for name, default in assignments(cell).items():
+        parameters[name] = replace(shipped[name], default=default) if name in shipped else Parameter.like(name, default)
+    return parameters
 
 
-def _assignments(source: str) -> dict[str, Any]:
-    """Each assigned name with its value, or with ``...`` where a user wrote more than a literal."""
-    found = {}
-    for line in ast.parse(source).body:
-        if isinstance(line, ast.Assign) and isinstance(target := line.targets[0], ast.Name):
-            try:
-                found[target.id] = ast.literal_eval(line.value)
-            except ValueError:
-                found[target.id] = ...
-    return found
+def _check_names(names: Collection[str], parameters: Mapping[str, Parameter], notebook: str | None) -> None:
+    for name in sorted(names):
+        if name in parameters or name.startswith("_"):
+            continue
+        if name == "variants":
+            raise InputError("A file with variants is for `nbsupport run`, which gives each to papermill in turn.")
+        message = str(unknown_name("parameter", name, parameters))
+        if notebook:
+            call = f'check_parameters(globals(), "{notebook}", added=["{name}"])'
+            message += f" To add a parameter of your own, set it in the first code cell and name it here: {call}"
+        raise InputError(message)
 
 
-def like_default(name: str, value: Any, default: Any) -> Any:
-    if isinstance(default, str):
-        if isinstance(value, list | dict):
-            raise InputError(f"{name} is {value!r}, but should be one value.")
-        return value if value is None else str(value)
-    if isinstance(value, str) and value.strip().lower() in ("none", "null"):
-        return None
-    if isinstance(value, str) and (isinstance(default, list | dict) or value.startswith(("[", "{"))):
-        value = parse_yaml(value, f"{name}, which is {value!r},")
-    if default is None or default is ... or (value is None and type(default) in (int, float)):
-        return value
-    if value is None and isinstance(default, list | dict):  # a key of a YAML file whose entries are commented out
-        return type(default)()
-    if isinstance(default, list) and not isinstance(value, list):
-        value = [value]
-    if isinstance(default, list) and len(kinds := {type(item) for item in default}) == 1:
-        return [checked(f"An entry of {name}", item, *kinds) for item in value]
-    return checked(name, value, type(default))
-
-
-def project_path(path: PathLike) -> Path:
-    """A relative path is read from the project's root, also when Jupyter has started a notebook in ``notebooks/``."""
-    given = Path(str(path)).expanduser()
-    in_notebooks = Path.cwd().name == "notebooks"
-    return ".." / given if in_notebooks and not given.is_absolute() and not given.exists() else given
+def _warn_of_a_number_for_text(parameter: Parameter, value: Any) -> None:
+    """How the number was typed is lost by now: papermill's ``-p`` turns 007 into 7, and Python 1.10 into 1.1."""
+    if parameter.hint is str and isinstance(value, Number):
+        warnings.warn(
+            f"{parameter.name} is text, but came as the number {value}, and is taken as '{value}'. To keep text as it "
+            "is typed, put it in quotation marks, or give it to papermill with -r in place of -p.",
+            stacklevel=3,
+        )

@@ -1,0 +1,76 @@
+"""Decides whether a job is done: its notebook ran to its end on all that it would be given now."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from nbsupport.cli.code import libraries, package_digest, unknown_code
+from nbsupport.cli.disk import leaves, reads, signature
+from nbsupport.cli.executed import is_edited, is_whole, read_notebook, seal_of
+from nbsupport.cli.jobs import Job, cell_sources
+from nbsupport.errors import some
+from nbsupport.files import digest
+from nbsupport.identity import Identity, identify
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    identity: Identity
+    done: Any = None  # the executed notebook, if it can be reused
+    why_again: str | None = None  # None for a job that is done, or has never run
+
+
+def judge(job: Job) -> Verdict:
+    """Returns the job's identity, with its executed notebook if that still holds, or else the reason why not."""
+    identity = _identify(job)
+    executed = read_notebook(job.executed)
+    if executed is None:
+        return Verdict(identity)
+    reason = _why_again(job, identity, executed)
+    return Verdict(identity, why_again=reason) if reason else Verdict(identity, done=executed)
+
+
+def outputs(job: Job) -> dict[str, str]:
+    """Returns a signature of each thing that the job leaves on disk."""
+    return {_as_text(path): signature([path]) for path in leaves(job)}
+
+
+def _as_text(path: os.PathLike[str]) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _identify(job: Job) -> Identity:
+    return identify(
+        "job",
+        VERSION,
+        notebook=digest(cell_sources(job.notebook)),
+        package=package_digest(),
+        libraries=libraries(cell_sources(job.notebook, kind="code")),
+        parameters={name: repr(job[name]) for name in job.defaults if name != "force"},
+        inputs={_as_text(path): signature([path]) for path in reads(job)},
+    )
+
+
+def _why_again(job: Job, identity: Identity, executed: Any) -> str | None:
+    seal = seal_of(executed)
+    if job.forced_at is not None:
+        return "it is forced"
+    if not is_whole(executed):
+        return "it did not run to its end"
+    if "parts" not in seal:
+        return "an earlier release executed it"
+    if changes := identity.changes(seal["parts"]):
+        return some(changes, most=3)
+    if is_edited(executed, job):
+        return "the executed notebook was edited"
+    if code := unknown_code(cell_sources(job.notebook, kind="code")):
+        return f"its notebook runs code whose changes cannot be seen ({code})"
+    if computed := [name for name in job.defaults if job[name] is ...]:
+        return f"its notebook computes {some(computed)}, so what it reads is not known"
+    if job.notebook.stem == "09_report":
+        return "a report is always made anew"
+    before, now = seal["outputs"], outputs(job)
+    changed = sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
+    return f"what it made has changed ({some(changed, most=3)})" if changed else None
