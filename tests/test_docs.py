@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,20 +18,35 @@ def test_the_interfaces_examples_run(world, tmp_path, monkeypatch):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/interface.md").read_text(), re.S):
         exec(example, names)
-    assert names["gap"].low <= names["gap"].high and names["probabilities"].sum().item() == pytest.approx(1)
+    classes = sorted(path.name for path in (world / "photos" / "train").iterdir())
+    assert list(names["store"].classes) == classes and len(names["store"]) == 48
+    assert names["scene"].mask.any() and not names["scene"].mask.all()
+    assert names["probabilities"].shape == (1, len(classes))
+    assert names["probabilities"].sum().item() == pytest.approx(1)  # so the model gave log-probabilities
+    values = names["report"].table.set_index("measure").value
+    assert names["gap"].value == pytest.approx(values["accuracy_same"] - values["accuracy_all"])
+    assert any(weight.grad is not None and weight.grad.any() for weight in names["llb"].branch.parameters())
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (target := page.parent / file if file else page).exists()
-        titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        if anchor:
+            prose = re.sub(r"```.*?```", "", target.read_text(), flags=re.S)  # a comment in an example is no heading
+            titles = re.findall(r"^#+ (.*)", prose, re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-def test_the_results_are_those_of_the_records():
-    generated = runpy.run_path(str(ROOT / "docs/generate.py"))["results"]()
-    assert "±" in generated and generated == (ROOT / "docs/results.md").read_text()
+def test_the_results_are_those_of_the_records(tmp_path):
+    """The page is generated from a copy without its tables of scores, so that none can pass by being left alone."""
+    page = (ROOT / "docs/results.md").read_text()
+    emptied = re.sub(r"(?m)^\|.*\d.*\n", "", page)
+    assert emptied != page
+    (tmp_path / "results.md").write_text(emptied)
+    (tmp_path / "records").symlink_to(ROOT / "docs/records")
+    shutil.copy(ROOT / "docs/generate.py", tmp_path)
+    assert runpy.run_path(str(tmp_path / "generate.py"))["results"]() == page
 
 
 def test_init_makes_a_project_and_keeps_the_users_changes(tmp_path, monkeypatch, capsys):

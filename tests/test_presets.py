@@ -1,5 +1,6 @@
 """The shipped presets: each builds, together they fill the papers' tables, and each kind can train."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -38,10 +39,36 @@ def test_every_preset_builds_its_settings_and_model_from_what_comes_before_it(fo
     for number, job in enumerate(jobs):
         made = {path: earlier for earlier in jobs[:number] for path in makes(earlier)}
         assert {path for path in needs(job) if path.is_relative_to(tmp_path)} <= made.keys(), job.name
-        cost = estimate(job, made)
-        assert cost.cpu_seconds or job["data"] == "data/flower-photos", job.name
+        estimate(job, made)  # raises for a setting or a model that cannot be built
     everything = [path for job in jobs for path in makes(job)]
     assert len(set(everything)) == len(everything)
+
+
+STATED_COST = re.compile(r"Cost: (?:some )?([\d,]+)(?: to ([\d,]+))? H100 hours")
+COSTED = [path for path in sorted((ROOT / "params" / "paper").iterdir()) if "H100 hours" in path.read_text()]
+
+
+@pytest.mark.parametrize(
+    "preset", [path for path in COSTED if path.stem != "01_segmentation"], ids=lambda path: path.stem
+)
+def test_a_preset_states_the_cost_that_a_dry_run_gives(preset):
+    least, most = STATED_COST.search(preset.read_text()).groups()
+    stated = [float(number.replace(",", "")) for number in (least, most or least)]
+    makers = {path: job for job in PAPER.values() for path in makes(job)}
+    hours = [estimate(job, makers).gpu_seconds / 3600 for job in plan_jobs([preset])]
+    assert [min(hours), max(hours)] == pytest.approx(stated, rel=0.15)
+
+
+def test_costs_agree_with_published_figures():
+    makers = {path: job for job in PAPER.values() for path in makes(job)}
+    assert estimate(PAPER["01_segmentation.imagenet"], makers).gpu_seconds / 3600 == pytest.approx(3560, rel=0.01)
+    images = 2 * 3 * 300 * 1_281_167  # arms, seeds, epochs, photos
+    operations = (
+        3 * 2 * 17.6e9
+    )  # a step is three passes, and a pass of ViT-B/16 is 17.6 G multiplications and additions
+    cost = estimate(PAPER["03_imagenet_training.vit-b"], makers)
+    assert cost.gpu_seconds == pytest.approx(images * operations / 220e12, rel=0.01)
+    assert str(cost) == "about 307 H100 hours"
 
 
 def test_a_dry_run_counts_the_store_that_is_there_and_else_the_one_that_its_preset_will_make(store, tmp_path, capsys):
@@ -90,6 +117,12 @@ def recipe_of(job, samples):
     return one_step(get_recipe(job["recipe"], **job["recipe_changes"]), samples)
 
 
+def apart(photos):
+    """Returns an even number of the photos to train on, and the others to validate on."""
+    held_out = photos.at_most(6)
+    return photos.without(held_out), held_out
+
+
 def moved(before, after):
     return any(not torch.equal(a, b) for a, b in zip(before.parameters(), after.parameters(), strict=True))
 
@@ -105,9 +138,10 @@ def test_pretraining_and_fine_tuning_take_a_step(variant, arguments, world_store
     trained = load_classifier(train_classifier(start, world_store, world_val, how, recipe, tmp_path / "a").folder)
     assert moved(start, trained)
 
-    recipe = recipe_of(later, len(world_val))
+    photos, held_out = apart(world_val)
+    recipe = recipe_of(later, len(photos))
     start = with_new_head(trained, world_val.classes, recipe)
-    tuned = load_classifier(train_classifier(start, world_val, world_val, None, recipe, tmp_path / "b").folder)
+    tuned = load_classifier(train_classifier(start, photos, held_out, None, recipe, tmp_path / "b").folder)
     assert moved(start, tuned)
 
 
@@ -122,10 +156,11 @@ def test_the_ladders_mixed_labels_take_a_step(world_store, world_val, tmp_path):
 def test_llb_takes_a_step_after_its_backbone_is_fine_tuned(world_val, tmp_path):
     job = PAPER["05_llb.places365.mae-b"]
     vit = load_classifier("vit_tiny_patch16_224", pretrained=False, size=32, global_pool="avg", **THIN)
-    finetuning = one_step(get_recipe(**job["finetuning"]), len(world_val))
-    backbone = prepare_backbone(vit, world_val, tmp_path, head=job["head"], finetuning=finetuning, validation=world_val)
+    photos, held_out = apart(world_val)
+    finetuning = one_step(get_recipe(**job["finetuning"]), len(photos))
+    backbone = prepare_backbone(vit, photos, tmp_path, head=job["head"], finetuning=finetuning, validation=held_out)
     assert moved(vit.network.blocks, backbone.network.blocks)
 
     models = new_branches(backbone.changed(**job["preprocessing"]), get_branches(**job["branch"]))
-    run = train_llb(models, world_val, world_val, recipe_of(job, len(world_val)), tmp_path / "llb", alpha=job["alpha"])
+    run = train_llb(models, photos, held_out, recipe_of(job, len(photos)), tmp_path / "llb", alpha=job["alpha"])
     assert moved(models["llb"].branch, load_branches(run)["llb"].branch)
