@@ -228,6 +228,6 @@ def test_a_runs_accuracy_covers(photos):
     arms = {right: [Run(Path(), {}, [], [{"accuracy": right / photos, "evaluated": photos}], True)] for right in counts}
     table = accuracy_table(arms)
     for truth in (0, 0.01, 0.3, 0.5, 0.9, 0.99, 1):
-        covering = counts[(table.low <= 100 * truth) & (100 * truth <= table.high)]
+        covering = counts[(table.accuracy_low <= 100 * truth) & (100 * truth <= table.accuracy_high)]
         assert stats.binom.pmf(covering, photos, truth).sum() >= 0.95
-    assert (table.high - table.low).max() < 220 / np.sqrt(photos)
+    assert (table.accuracy_high - table.accuracy_low).max() < 220 / np.sqrt(photos)

@@ -13,12 +13,13 @@ import scipy
 
 from nbsupport.errors import InputError
 from nbsupport.files import PathLike, read_document, write_document
+from nbsupport.provenance import provenance
 
 VERSION = 1
 NAME = "record.json"
 SCORES = "scores.json"
 SCORES_VERSION = 2
-_PACKAGES = ("nbsupport", "torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg", "opencv-python-headless")
+_PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg", "opencv-python-headless")
 
 
 @dataclass(frozen=True)
@@ -94,13 +95,15 @@ def write_record(run: Run) -> None:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), "platform": platform.platform()} | {p: version(p) for p in _PACKAGES}
+    """Returns the versions of Python, the system, this package with its commit, and the libraries that it rests on."""
+    libraries = {name: version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), "platform": platform.platform(), **provenance(), **libraries}
 
 
 def accuracy_table(arms: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
     """A row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm.
 
-    ``low`` to ``high`` is the accuracy's 95% interval for the choice of photos, of which ``photos`` were scored.
+    ``accuracy_low`` to ``accuracy_high`` is the 95% interval for the choice of photos; ``photos`` were scored.
     """
     rows: list[dict[str, float]] = []
     for runs in arms.values():
@@ -114,8 +117,8 @@ def accuracy_table(arms: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
             "accuracy": 100 * accuracy,
             "std": 100 * scores.std(skipna=False),
             "gain": 100 * accuracy - first,
-            "low": 100 * low,
-            "high": 100 * high,
+            "accuracy_low": 100 * low,
+            "accuracy_high": 100 * high,
             "photos": photos,
         }
         rows.append(row)
