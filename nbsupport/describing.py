@@ -19,7 +19,8 @@ from nbsupport.files import digest
 from nbsupport.user_code import global_values, instructions, is_users, names_used, users_members
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_MODULE_STATE = {*vars(nn.Module()), "_compiled_call_impl"}  # what PyTorch keeps in every layer
+AS_BUILT = "_nbsupport_as_built"  # where a network keeps the package's note of its layers
+_MODULE_STATE = {*vars(nn.Module()), "_compiled_call_impl", AS_BUILT}  # the rest is what PyTorch keeps in every layer
 
 
 class Describer:
@@ -71,6 +72,8 @@ class Describer:
             return str(value)
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()[:16]
+        if isinstance(value, Tensor) and value.is_meta:  # as in a dry run
+            return self.describe([value.dtype, value.shape])
         if isinstance(value, Tensor):
             content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
             return self.describe([value.dtype, list(value.shape), content.tobytes()])
@@ -78,8 +81,8 @@ class Describer:
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
             return self.describe([str(value.dtype), value.shape, content])
         if isinstance(value, nn.Module):
-            layers = {name: self.describe_layer(layer) for name, layer in value.named_modules()}
-            return {"layers": digest(layers), "weights": digest(self.describe(value.state_dict()))}
+            layers = [[name, layer_parts(layer)] for name, layer in value.named_modules(remove_duplicate=False)]
+            return {"layers": digest(self.describe(layers)), "weights": digest(self.describe(value.state_dict()))}
         return self._describe_behaviour(value)
 
     def _describe_behaviour(self, value: Any) -> Any:
@@ -106,21 +109,6 @@ class Describer:
             return recipe
         constructor_and_state, items = recipe[:3], [list(part or ()) for part in recipe[3:5]]
         return digest(self.describe([type(value), constructor_and_state, items]))
-
-    def describe_layer(self, layer: nn.Module) -> dict[str, Any]:
-        """One layer without those inside it: its class, its settings, its hooks and the shapes of its tensors."""
-        self._open.append(id(layer))
-        try:
-            attributes = {name: value for name, value in vars(layer).items() if name not in _MODULE_STATE}
-            tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
-            return {
-                "class": self.describe(type(layer)),
-                "attributes": self.describe(attributes),
-                "hooks": self.describe(hooks_of(layer)),
-                "tensors": {name: [list(tensor.shape), str(tensor.dtype)] for name, tensor in tensors},
-            }
-        finally:
-            self._open.pop()
 
     def _describe_key(self, key: Any) -> str:
         return key if type(key) is str else json.dumps(self.describe(key), sort_keys=True)
@@ -165,11 +153,29 @@ def changed_settings(settings: Any) -> dict[str, Any]:
     return changed
 
 
-def hooks_of(layer: nn.Module) -> list[list[Any]]:
+def all_settings(settings: Any) -> dict[str, Any]:
+    """Every field of a dataclass as JSON, for a record that people read."""
+    return Describer().describe({field.name: getattr(settings, field.name) for field in fields(settings)})
+
+
+def layer_parts(layer: nn.Module) -> dict[str, Any]:
+    """All of one layer but its weights and the layers inside it, of which it has only the shapes and the order."""
+    tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+    return {
+        "class": type(layer),
+        "settings": {name: value for name, value in vars(layer).items() if name not in _MODULE_STATE},
+        "hooks": _hooks_of(layer),
+        "shapes": {name: [tensor.shape, tensor.dtype] for name, tensor in tensors},
+        "unsaved": {name: tensor for name, tensor in tensors if name in layer._non_persistent_buffers_set},
+        "order": [name for name, _ in layer.named_children()] if isinstance(layer, nn.Sequential) else None,
+    }
+
+
+def _hooks_of(layer: nn.Module) -> list[list[Any]]:
     """A layer's hooks of each kind, and those on its parameters' gradients."""
     on_layer = [list(getattr(layer, kind).values()) for kind in _HOOKS]
     on_gradients = [list((tensor._backward_hooks or {}).values()) for tensor in layer.parameters(recurse=False)]
-    return on_layer + [hooks for hooks in on_gradients if hooks]
+    return on_layer + on_gradients if any(on_layer + on_gradients) else []
 
 
 def _used_members(value: Any, names: set[str], inside: tuple[ModuleType, ...] = ()) -> Any:

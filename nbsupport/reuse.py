@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +65,8 @@ def swap_in(staging: Path, folder: Path) -> None:
     earlier = _set_aside(folder)
     try:
         shutil.rmtree(earlier, ignore_errors=True)
-        folder.rename(earlier)
+        if folder.exists() and staging.exists():
+            folder.rename(earlier)
         staging.rename(folder)
     except OSError as error:
         raise InputError(f"Cannot put {staging} in the place of {folder}: {error}. Nothing is deleted.") from error
@@ -74,6 +77,14 @@ def undo_broken_swap(folder: Path) -> None:
     """Brings the earlier result back, if a job was killed between the two renames of :func:`swap_in`."""
     if _set_aside(folder).exists() and not folder.exists():
         _set_aside(folder).rename(folder)
+
+
+def undo_broken_swaps(parent: Path) -> None:
+    """The same for every result in a folder. A swap that is under way takes far less than a minute."""
+    for earlier in parent.glob(".*.earlier"):
+        with suppress(OSError):
+            if time.time() - earlier.stat().st_ctime > 60:
+                undo_broken_swap(parent / earlier.name[1:].removesuffix(".earlier"))
 
 
 def _set_aside(folder: Path) -> Path:

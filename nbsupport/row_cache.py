@@ -49,7 +49,7 @@ class Rows:
 def cached_rows(folder: Path, photos: int, batches: Batches, description: str) -> Rows:
     """``batches(start)`` yields arrays for the photos from ``start`` on, each with their rising ``index``.
 
-    ``folder`` must be named after all that decides the arrays. An interruption loses half a minute at most.
+    ``folder`` must be named after their identity. An interruption loses half a minute at most.
     """
     with FileLock(folder / ".lock"):
         state = _read_state(folder)

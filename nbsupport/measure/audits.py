@@ -20,8 +20,9 @@ from nbsupport.files import PathLike
 from nbsupport.launch import launch
 from nbsupport.measure import per_image
 from nbsupport.measure.attribution import Attribution, foreground_focus
-from nbsupport.measure.conditions import Condition, RealPhotos, store_conditions
-from nbsupport.measure.passes import Probe, Results, Runner, Subject, checked_logits, classify
+from nbsupport.measure.conditions import Composites, Condition, RealPhotos, store_conditions
+from nbsupport.measure.kept_answers import KeptAnswers
+from nbsupport.measure.passes import Folders, Probe, Results, Runner, Subject, checked_logits, classify
 from nbsupport.measure.report import Report
 from nbsupport.measure.settings import STUDIES, AuditSettings
 from nbsupport.models import load_classifier
@@ -31,6 +32,7 @@ from nbsupport.photos.background_benchmarks import open_counteranimal, open_imag
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.progress import Progress
 from nbsupport.store import SceneStore
+from nbsupport.train.unseen import seen_scenes
 
 Model = PathLike | nn.Module
 
@@ -46,14 +48,15 @@ def audit(
     processes: int = 1,
     batch_size: int = 32,
     workers: int | None = None,
+    force: bool = False,
     **changes: Any,
 ) -> Report:
     """Runs some of the studies ``background``, ``focus``, ``centre`` and ``size`` on a store of validation photos.
 
     ``model`` is anything that :func:`load_classifier` takes, or ``{name: model}`` to compare several on the same
     pictures. ``benchmarks`` maps ``imagenet9`` and ``counteranimal`` to their folders. With a ``folder``, results are
-    kept there as they come, and a later call measures only what is new. ``processes`` share the work, one per GPU.
-    Other keywords are the fields of :class:`AuditSettings`, such as ``draws=4`` or ``restrict=True``.
+    kept there as they come, and a later call measures only what is new, unless ``force`` is set. ``processes`` share
+    the work, one per GPU. Other keywords are the fields of :class:`AuditSettings`, such as ``draws=4``.
     """
     changes["studies"] = [studies] if isinstance(studies, str) else studies
     settings = from_preset("audit", {"": AuditSettings()}, "", changes)
@@ -70,11 +73,19 @@ def audit(
         scored = [condition for name, condition in conditions.items() if name != "focus"] + list(real)
         if checked("processes", processes, Count) > 1:
             folder = folder or stack.enter_context(TemporaryDirectory())
-        kept = Path(folder).expanduser() / "results" if folder else None
-        measure = partial(_measure, subjects, scored, focus, explainers, settings, kept, batch_size, workers)
+        trained_on = {name: _count_trained(name, each, store, conditions) for name, each in models.items()}
+        classifying = [(each, classify(settings.restrict and not isinstance(each, RealPhotos))) for each in scored]
+        explaining = [(focus, _explain(explainers, settings, len(focus)))] if focus else []
+        kept = None
+        if folder:
+            kept = KeptAnswers(Path(folder).expanduser() / "results", [*classifying, *explaining], subjects, force)
+        folders = kept.folders if kept else {}
+        measure = partial(_measure, subjects, classifying, explaining, folders, batch_size, workers)
         if processes > 1 and kept:
-            launch(measure, target, kept, processes)
+            launch(measure, target, kept.root, processes)
         answers, explained = measure()  # after the ranks, this only reads what they left
+        if kept:
+            kept.finish()
     tables = [
         per_image.predictions(condition, subject, results[subject.name])
         for condition, results in zip(scored, answers, strict=True)
@@ -89,6 +100,7 @@ def audit(
         conditions,
         {name: {m: found[f"map_{m}"] for m in settings.methods} for name, found in explained.items()},
         {name: explainer.layer.name for name, explainer in explainers.items() if explainer.layer},
+        {name: count for name, count in trained_on.items() if count},
     )
     for row in report.table.query("measure in ('centre_bias', 'size_bias') and note != ''").itertuples():
         warnings.warn(f"The {row.measure} of {row.model} means little: {row.note}.", stacklevel=2)
@@ -97,27 +109,39 @@ def audit(
 
 def _measure(
     subjects: Sequence[Subject],
-    scored: Sequence[Condition],
-    focus: Condition | None,
-    explainers: Mapping[str, Attribution],
-    settings: AuditSettings,
-    kept: Path | None,
+    classifying: Sequence[tuple[Condition, Probe]],
+    explaining: Sequence[tuple[Condition, Probe]],
+    folders: Folders,
     batch_size: int,
     workers: int | None,
 ) -> tuple[list[dict[str, Results]], dict[str, Results]]:
     """Each subject's answers to each scored condition, and its attributions."""
     workers = pick_workers(subjects[0].model.device, workers)
-    with Progress("Classifying", len(subjects) * sum(map(len, scored)), "pictures") as progress:
-        runner = Runner(kept, batch_size, workers, progress)
-        answers = [
-            runner.run(condition, subjects, classify(settings.restrict and not isinstance(condition, RealPhotos)))
-            for condition in scored
-        ]
-    if not focus:
+    pictures = sum(len(condition) for condition, _ in classifying)
+    with Progress("Classifying", len(subjects) * pictures, "pictures") as progress:
+        runner = Runner(folders, batch_size, workers, progress)
+        answers = [runner.run(condition, subjects, probe) for condition, probe in classifying]
+    if not explaining:
         return answers, {}
+    ((focus, probe),) = explaining
     with Progress("Attributing", len(subjects) * len(focus), "pictures") as progress:
-        runner = Runner(kept, max(batch_size // 4, 1), workers, progress)  # gradients need the memory
-        return answers, runner.run(focus, subjects, _explain(explainers, settings, len(focus)))
+        runner = Runner(folders, max(batch_size // 4, 1), workers, progress)  # gradients need the memory
+        return answers, runner.run(focus, subjects, probe)
+
+
+def _count_trained(name: str, model: Classifier, store: SceneStore, conditions: Mapping[str, Composites]) -> int:
+    """How many of the audited photos the model was trained on. The audit goes on, with a warning."""
+    if not model.training_is_recorded:
+        print(f"{name} has no record of its training photos, so it is not known whether {store.path} holds any.")
+    scenes = np.unique(np.concatenate([condition.scenes for condition in conditions.values()]))
+    count = int(seen_scenes(store, model.trained_on)[scenes].sum())
+    if count:
+        warnings.warn(
+            f"{name} was trained on {count:,} of the {len(scenes):,} audited photos in {store.path}, so its scores "
+            "flatter it.",
+            stacklevel=4,
+        )
+    return count
 
 
 def _named(model: Model | Mapping[str, Model]) -> dict[str, Model]:

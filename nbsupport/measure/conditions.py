@@ -1,6 +1,6 @@
 """The pictures of an audit. A condition is one set of them, such as every cut-out in the top left cell."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,14 @@ class Composites:
     def __len__(self) -> int:
         return len(self.scenes) * self.draws
 
-    def identity(self) -> Any:
-        return [self.store.fingerprint, asdict(self.recombination), self.scenes.tolist(), self.draws, self.seed]
+    def identity_parts(self) -> dict[str, Any]:
+        return {
+            "store": self.store,
+            "recombination": self.recombination,
+            "scenes": self.scenes,
+            "draws": self.draws,
+            "seed": self.seed,
+        }
 
     def view(self, preprocessing: Preprocessing) -> Preprocessing:
         """Models with the same view share one rendering."""
@@ -74,8 +80,8 @@ class RealPhotos:
     def __len__(self) -> int:
         return len(self.photos)
 
-    def identity(self) -> Any:
-        return [self.name, self.photos.fingerprint]
+    def identity_parts(self) -> dict[str, Any]:
+        return {"name": self.name, "photos": self.photos}
 
     def view(self, preprocessing: Preprocessing) -> Preprocessing:
         view = replace(preprocessing, mean=(0, 0, 0), std=(1, 1, 1))

@@ -13,7 +13,6 @@ from nbsupport.llb.loss import mix
 from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.measure.real_labels import real_accuracy
 from nbsupport.models import LLB
-from nbsupport.models.checkpoints import identity
 from nbsupport.photos.collection import Photos
 from nbsupport.runs import Run
 from nbsupport.runs.records import add_scores
@@ -53,8 +52,7 @@ def _score(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.D
                 found[f"by_{name}"] = torch.stack([mix(batch["logits"], logits, a).argmax(1) for a in alphas[name]], 1)
             yield found
 
-    about = {name: identity(model) for name, model in models.items()}
-    rows = cache.rows("predictions", about, photos, batches, device)
+    rows = cache.rows("predictions", models, photos, batches, device)
     keys, found = [photos.keys[index] for index in rows["index"]], []
     for name, model in models.items():
         predictions = rows[f"by_{name}"]

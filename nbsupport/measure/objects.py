@@ -1,6 +1,7 @@
 """Each patch's latent object, for a set of photos: the index that the maps, galleries and explorer answer from."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,7 +19,6 @@ from nbsupport.files import PathLike
 from nbsupport.llb.loss import mix
 from nbsupport.measure.conditions import Composites
 from nbsupport.models import LLB
-from nbsupport.models.checkpoints import identity
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
@@ -26,6 +26,7 @@ from nbsupport.recombine import Recombination
 from nbsupport.row_cache import Rows
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
+from nbsupport.train.unseen import seen_photos
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
             found |= {"branch_logits": output.logits, "features": output.features}
             yield found | ({} if output.assignment is None else {"objects": output.assignment.argmax(-1).int()})
 
-    return cache.rows("objects", identity(model), photos, batches, model.device)
+    return cache.rows("objects", model, photos, batches, model.device)
 
 
 class ObjectIndex:
@@ -74,6 +75,11 @@ class ObjectIndex:
         if not isinstance(model, LLB) or not model.branch.settings.disconnect:
             raise InputError(f"This {model.source['name']} model has no latent objects. 05_llb trains one that has.")
         model.check_classes(photos)
+        if seen := seen_photos(photos, model.trained_on).sum():
+            warnings.warn(
+                f"The model was trained on {seen:,} of these {len(photos):,} photos, so its answers here flatter it.",
+                stacklevel=2,
+            )
         self.model, self.photos, self.classes, self.store = model, photos, model.classes, store
         self._cache = Cache(Path(output_dir) / "cache", processes=processes)
         self._rows = llb_rows(model, photos, self._cache)

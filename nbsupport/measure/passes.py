@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,14 @@ from torch.utils.data import DataLoader
 
 from nbsupport import ranks
 from nbsupport.errors import InputError, some
-from nbsupport.files import digest
 from nbsupport.measure.conditions import Condition
-from nbsupport.models.checkpoints import identity
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.progress import Progress
 
 VERSION = 1
 Results = dict[str, Tensor]
+Folders = dict[tuple[str, str], Path]  # by the names of the subject and the condition
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,6 @@ class Subject:
     name: str
     model: Classifier
     outputs: list[int]
-
-    @cached_property
-    def identity(self) -> str:
-        """With the layers, because a user's own module is otherwise known only by its name and weights."""
-        return digest([identity(self.model), repr(self.model.network), self.model.cam_layer, self.outputs])
 
     def predict(self, logits: Tensor, restrict: bool) -> Tensor:
         if not restrict:
@@ -52,8 +45,16 @@ class Probe:
     """What is asked of a model: (subject, images in [0, 1], masks, item numbers) -> tensors, to be concatenated."""
 
     ask: Callable[[Subject, Tensor, Tensor, list[int]], Results]
-    identity: Any
+    question: Any  # the settings that ``ask`` depends on
     piece: int  # items per file, and so the most that an interruption loses
+
+    def pieces(self, condition: Condition) -> list[range]:
+        items = range(len(condition))
+        return [items[start : start + self.piece] for start in items[:: self.piece]]
+
+
+def piece_file(folder: Path, piece: range) -> Path:
+    return folder / f"{piece.start}.safetensors"
 
 
 @torch.no_grad()
@@ -80,9 +81,9 @@ def classify(restrict: bool) -> Probe:
 
 @dataclass(frozen=True)
 class Runner:
-    """Among ranks, each measures only its turns of the pieces, which it leaves in ``folder``."""
+    """Among ranks, each measures only its turns of the pieces, which it leaves in ``folders``."""
 
-    folder: Path | None
+    folders: Folders  # empty if nothing is kept
     batch_size: int
     workers: int
     progress: Progress
@@ -101,13 +102,13 @@ class Runner:
     def _run_view(
         self, condition: Condition, view: Preprocessing, subjects: list[Subject], probe: Probe
     ) -> dict[str, Results]:
-        items, asked = range(len(condition)), digest([condition.identity(), probe.identity, probe.piece])
-        pieces = {start: items[start : start + probe.piece] for start in items[:: probe.piece]}
+        pieces = {piece.start: piece for piece in probe.pieces(condition)}
         pieces = {start: piece for start, piece in pieces.items() if next(self.turns) % ranks.world() == ranks.rank()}
-        self.progress.skip(len(subjects) * (len(items) - sum(map(len, pieces.values()))))
+        self.progress.skip(len(subjects) * (len(condition) - sum(map(len, pieces.values()))))
 
         def path(subject: Subject, start: int) -> Path | None:
-            return self.folder and self.folder / subject.identity / f"{condition.name}-{asked}-{start}.safetensors"
+            folder = self.folders.get((subject.name, condition.name))
+            return folder and piece_file(folder, pieces[start])
 
         found = {(s.name, start): _read(path(s, start)) for s in subjects for start in pieces}
         todo = {start: [s for s in subjects if not found[s.name, start]] for start in pieces}

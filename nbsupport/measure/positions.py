@@ -1,5 +1,6 @@
 """The train-by-test table of the object's position."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -7,6 +8,7 @@ import torch
 
 from nbsupport.devices import pick_device, pick_workers
 from nbsupport.measure.conditions import Composites, choose_scenes
+from nbsupport.measure.kept_answers import KeptAnswers
 from nbsupport.measure.passes import Runner, Subject, classify
 from nbsupport.models import load_classifier
 from nbsupport.models.matching import match_outputs
@@ -14,6 +16,7 @@ from nbsupport.progress import Progress
 from nbsupport.recombine import Recombination
 from nbsupport.runs.records import Run, add_scores
 from nbsupport.store import SceneStore
+from nbsupport.train.unseen import seen_scenes
 
 
 def position_table(
@@ -23,7 +26,7 @@ def position_table(
 
     The mean over seeds. All models see the same composites, which differ between columns only in the position.
     """
-    scenes, target = choose_scenes(store, None), pick_device(device)
+    scenes, target, probe = choose_scenes(store, None), pick_device(device), classify(restrict=False)
     labels = torch.from_numpy(store._geometry.label[scenes]).long()
     settings = {f"eta={eta}": Recombination(originals=0, eta=eta) for eta in etas}
     conditions = [Composites(name, store, how, scenes, 1, 0) for name, how in settings.items()]
@@ -32,11 +35,19 @@ def position_table(
         for arm, run in runs:
             model = load_classifier(run.folder).to(target)
             subject = Subject(arm, model, match_outputs(store.classes, model.classes, arm))
-            runner, scores = Runner(run.folder / "results", 64, pick_workers(target), progress), {}
+            questions = [(condition, probe) for condition in conditions]
+            kept = KeptAnswers(run.folder / "results", questions, [subject], force=False)
+            runner, scores = Runner(kept.folders, 64, pick_workers(target), progress), {}
+            unseen = ~seen_scenes(store, model.trained_on)[scenes]
+            if not unseen.all():
+                warnings.warn(
+                    f"{run.folder.name} was trained on {(~unseen).sum():,} photos of {store.path}. They are left out.",
+                    stacklevel=2,
+                )
             for condition in conditions:
-                found = runner.run(condition, [subject], classify(False))[arm]
+                found = runner.run(condition, [subject], probe)[arm]
                 right = found["prediction"] == torch.tensor(subject.outputs)[labels]
-                scores[condition.name] = right.double().mean().item()
+                scores[condition.name] = right[torch.from_numpy(unseen)].double().mean().item()
             add_scores(run, {f"accuracy_{name}": score for name, score in scores.items()})
             rows.append({"trained with": arm, "untouched": run.accuracy} | scores)
     return 100 * pd.DataFrame(rows).groupby("trained with", sort=False).mean()

@@ -5,18 +5,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from nbsupport.errors import InputError
-from nbsupport.files import digest
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.llb_checkpoints import llb_content, restore_llb
+from nbsupport.models.edits import mark_as_built
+from nbsupport.models.llb_checkpoints import fill_llb, llb_content, restore_llb
 from nbsupport.models.llb_model import LLB
-from nbsupport.models.tensor_files import checksum, read_tensors, write_tensors
-from nbsupport.models.timm_models import from_timm
+from nbsupport.models.reload_check import check_reloaded, make_check, other_network
+from nbsupport.models.tensor_files import read_tensors, write_tensors
+from nbsupport.models.timm_models import from_timm, without_files
 from nbsupport.models.torchvision_models import from_torchvision
+from nbsupport.models.trained_photos import NO_PHOTOS, read_trained_on
 
-VERSION = 1
+VERSION = 2
 NAME = "model.safetensors"
 
 
@@ -24,50 +26,74 @@ def describe(model: Classifier) -> dict[str, Any]:
     return {"source": model.source, "classes": model.classes, "preprocessing": asdict(model.preprocessing)}
 
 
-def identity(model: Classifier) -> str:
-    """Changes with anything that changes the model's answers, so that it can name what was computed with it."""
-    return digest([describe(model), getattr(model, "alpha", None), checksum(model.network.state_dict())])
-
-
 def save_checkpoint(model: Classifier, path: Path, training: Mapping[str, Any]) -> None:
     tensors, about = llb_content(model, path) if isinstance(model, LLB) else (model.network.state_dict(), {})
-    write_tensors(path, "checkpoint", VERSION, tensors, describe(model) | about | {"training": training})
+    about = {**describe(model), **about, "training": training, "check": make_check(model)}
+    write_tensors(path, "checkpoint", VERSION, tensors, about)
 
 
-def load_checkpoint(path: Path, load: Callable[..., Classifier]) -> Classifier:
-    """``load`` fetches the backbone that an LLB checkpoint refers to."""
-    tensors, about = read_tensors(path, "checkpoint", VERSION)
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    return read_tensors(path, "checkpoint", VERSION)
+
+
+def load_checkpoint(path: Path, load: Callable[..., Classifier], network: nn.Module | None = None) -> Classifier:
+    """The model that was saved, or an error. ``load`` fetches the backbone that an LLB checkpoint refers to.
+
+    ``network`` is filled with the weights, in place of one that is built from the checkpoint's description.
+    """
+    tensors, about = read_checkpoint(path)
     try:
-        if about["source"]["library"] == "llb":
-            return restore_llb(
-                tensors,
-                about,
-                path,
-                lambda source: _build(source, path),
-                lambda name, given: load(name, **_safe(given)),
-            )
-        network = _build(about["source"], path)
-        network.load_state_dict(tensors)
+        model = _restore(tensors, about, path, load) if network is None else _fill(network, tensors, about, path)
+        if "check" in about:  # format 1 has none
+            check_reloaded(model, about["check"], path, users_network=network is not None)
     except RuntimeError as error:
-        raise InputError(f"The weights in {path} do not fit {about['source']['name']}: {error}") from error
-    return Classifier(network, Preprocessing(**about["preprocessing"]), about["classes"], about["source"])
+        cause = " ".join(str(error).split())[:400]
+        raise other_network(path, about["source"]["name"], f"the weights do not fit ({cause})") from error
+    trained_on = read_trained_on(path.parent)
+    model.trained_on = NO_PHOTOS if trained_on is None else trained_on
+    model.training_is_recorded = trained_on is not None
+    return model
 
 
-def _safe(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """timm would open the files that these name, and a checkpoint from elsewhere must not choose any."""
-    return {name: value for name, value in arguments.items() if not name.startswith(("checkpoint_", "pretrained"))}
+def _restore(
+    tensors: Mapping[str, Tensor], about: Mapping[str, Any], path: Path, load: Callable[..., Classifier]
+) -> Classifier:
+    if about["source"]["library"] != "llb":
+        return _fill(_build(about["source"], path), tensors, about, path)
+    return restore_llb(
+        tensors,
+        about,
+        path,
+        build=lambda source: _build(source, path),
+        load=lambda name, options: load(name, **without_files(options)),
+    )
+
+
+def _fill(network: nn.Module, tensors: Mapping[str, Tensor], about: Mapping[str, Any], path: Path) -> Classifier:
+    if isinstance(network, LLB) != (about["source"]["library"] == "llb"):
+        raise InputError(f"{path} holds a {about['source']['name']}, and network is a {type(network).__name__}.")
+    if isinstance(network, LLB):
+        fill_llb(network, tensors, about)
+    elif isinstance(network, Classifier):
+        network.network.load_state_dict(tensors)
+    else:
+        network.load_state_dict(tensors)
+        return Classifier(network, Preprocessing(**about["preprocessing"]), about["classes"], about["source"])
+    return network.changed(about["classes"], **about["preprocessing"])
 
 
 def _build(source: Mapping[str, Any], path: Path) -> nn.Module:
     if source["library"] == "timm":
-        return from_timm(source["name"], False, None, None, _safe(source["arguments"])).network
+        network = from_timm(source["name"], False, None, None, without_files(source["arguments"])).network
+        mark_as_built(network, source)
+        return network
     if source["library"] == "torchvision":
         return from_torchvision(source["name"], False).network
     if source["library"] == "transformers":
-        from nbsupport.models.huggingface_models import from_config
+        from nbsupport.models.huggingface_models import from_source
 
-        return from_config(source["config"])
+        return from_source(source)
     raise InputError(
-        f"{path} holds the weights of your own {source['name']}. Build that module, fill it with "
-        "safetensors.torch.load_model, and pass it to load_classifier."
+        f"{path} holds the weights of your own {source['name']}. Build that module, and call "
+        "load_classifier(run.folder, network=that_module)."
     )

@@ -4,6 +4,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import torch
 from PIL import Image
 from pydantic import Field
@@ -11,15 +12,22 @@ from torch import Tensor, nn
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as transform
 
-from nbsupport.checks import Checked, Count, Positive
+from nbsupport.checks import Checked, Positive, Side
+from nbsupport.describing import layer_parts
+from nbsupport.models.edits import Origin, edited_layers, name_weights
 from nbsupport.models.references import Reference
+from nbsupport.models.trained_photos import NO_PHOTOS
+
+# A classifier's own attributes. Any other was set by a user, and may change its answers.
+_ATTRIBUTES = {"preprocessing", "classes", "source", "origin", "reference", "cam_layer", "trained_on"}
+_ATTRIBUTES |= {"training_is_recorded", "_backbone_reference", "_backbone_origin"}
 
 
 @dataclass(frozen=True)
 class Preprocessing(Checked):
     """Evaluation resizes the short side (both, if ``squash``) to ``size / crop_fraction`` and crops the centre."""
 
-    size: Count = 224
+    size: Side = 224
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     squash: bool = False
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
@@ -48,7 +56,9 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
-    origin: str | None = None  # names the weights, where a name pins them down
+    origin: Origin | None = None
+    trained_on: np.ndarray = NO_PHOTOS  # the checksums of those photos, as far as runs have recorded them
+    training_is_recorded: bool = True  # false for a checkpoint without such a record
     reference: Reference | None = None
     cam_layer: str | None = None  # the module of ``network`` that Grad-CAM reads; by default it is found
 
@@ -73,6 +83,38 @@ class Classifier(nn.Module):
             self.mean.new_tensor(getattr(other.preprocessing, k)).view(3, 1, 1) for k in ("mean", "std")
         )
         return other
+
+    def built_networks(self) -> dict[str, tuple[nn.Module, dict[str, Any]]]:
+        """The networks in it that a source can build again, by the prefix of their layers' names."""
+        return {"": (self.network, self.source)}
+
+    def edits(self) -> dict[str, Any]:
+        """All that a user has changed in it but its weights, by the layer's name. Empty for a model as it was built."""
+        edits: dict[str, Any] = {}
+        for prefix, (network, source) in self.built_networks().items():
+            for name, layer in edited_layers(network, source).items():
+                edits[prefix + name or "network"] = None if layer is None else layer_parts(layer)
+        around = layer_parts(self)
+        edits |= {f"model.{name}": value for name, value in around["settings"].items() if name not in _ATTRIBUTES}
+        edits |= {f"model.{name}": layer for name, layer in self.named_children() if name != "network"}
+        edits |= {f"model.{name}": value for name, value in self.named_parameters(recurse=False)}
+        if around["hooks"]:
+            edits["model.hooks"] = around["hooks"]
+        for name, values in self.named_buffers(recurse=False):
+            expected = getattr(self.preprocessing, name, ())
+            if not torch.equal(values.flatten(), values.new_tensor(expected)):
+                edits[f"model.{name}"] = values
+        return edits
+
+    def identity_parts(self) -> dict[str, Any]:
+        """All that decides its answers."""
+        return {
+            "source": self.source,
+            "classes": self.classes,
+            "preprocessing": self.preprocessing,
+            "weights": name_weights(self.network, self.origin),
+            "edits": self.edits(),
+        }
 
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std

@@ -1,5 +1,6 @@
 """Image classifiers from the transformers library, by hub name or folder."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from PIL import Image
@@ -7,6 +8,7 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageClassi
 
 from nbsupport.errors import InputError, some
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.edits import mark_as_built
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.weights import fetching, from_hub
 
@@ -22,11 +24,15 @@ def from_huggingface(name: str, pretrained: bool) -> Classifier:
             network = AutoModelForImageClassification.from_config(AutoConfig.from_pretrained(name))
     labels = [network.config.id2label[i] for i in range(network.config.num_labels)]
     source = {"library": "transformers", "name": name, "config": network.config.to_dict()}
+    mark_as_built(network, source)
     return Classifier(network, _preprocessing(processor), _as_wordnet_ids(labels), source)
 
 
-def from_config(config: dict[str, Any]) -> Any:
-    return AutoModelForImageClassification.from_config(AutoConfig.for_model(**config))
+def from_source(source: Mapping[str, Any]) -> Any:
+    """The network that a checkpoint describes, with new weights."""
+    network = AutoModelForImageClassification.from_config(AutoConfig.for_model(**source["config"]))
+    mark_as_built(network, source)
+    return network
 
 
 def _preprocessing(processor: Any) -> Preprocessing:

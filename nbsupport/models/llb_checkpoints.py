@@ -36,13 +36,9 @@ def restore_llb(
     build: Callable[[Mapping[str, Any]], nn.Module],
     load: Callable[[str, Mapping[str, Any]], Classifier],
 ) -> LLB:
-    def under(prefix: str) -> dict[str, Tensor]:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-
     source, preprocessing = about["source"], Preprocessing(**about["preprocessing"])
     if about["backbone"] is None:
         backbone = Classifier(build(source["backbone"]), preprocessing, about["classes"], source["backbone"])
-        backbone.network.load_state_dict(under("backbone."))
     else:
         reference = Reference(**about["backbone"])
         if about["backbone_nearby"] and (nearby := (path.resolve().parent / about["backbone_nearby"])).exists():
@@ -52,7 +48,7 @@ def restore_llb(
         except InputError as error:
             raise InputError(f"{path} holds a branch for the backbone {reference.name}. {error}") from error
         if reference.own_head:
-            heads = [state for index in range(2) if (state := under(f"heads.{index}."))]
+            heads = [state for index in range(2) if (state := _under(tensors, f"heads.{index}."))]
             backbone = with_head(backbone, about["classes"], heads)
         if not backbone.reference or backbone.reference.checksum != reference.checksum:
             raise InputError(
@@ -60,8 +56,20 @@ def restore_llb(
                 "back, or train the branch again."
             )
     model = LLB(backbone.changed(about["classes"], **asdict(preprocessing)), alpha=about["alpha"], **source["branch"])
-    model.branch.load_state_dict(under("branch."))
+    fill_llb(model, tensors, about)
     return model
+
+
+def fill_llb(model: LLB, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
+    """Puts a checkpoint's weights into a user's own model. A backbone that it only refers to stays as it is."""
+    model.branch.load_state_dict(_under(tensors, "branch."))
+    if about["backbone"] is None:
+        model.network.backbone.load_state_dict(_under(tensors, "backbone."))
+    model.alpha = about["alpha"]
+
+
+def _under(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from nbsupport.llb.branch import Branch
 from nbsupport.llb.loss import branch_losses, mix
 from nbsupport.llb.settings import branch_settings
 from nbsupport.models.classifier import Classifier
+from nbsupport.models.edits import mark_as_built, name_weights
 from nbsupport.models.vit_backbones import as_timm_vit, run_whole, tap
 from nbsupport.photos.collection import Photos
 
@@ -66,6 +67,8 @@ class LLB(Classifier):
         source = {"library": "llb", "name": "LLB", "backbone": backbone.source, "branch": asdict(chosen)}
         super().__init__(_Network(vit, branch, chosen.tap), backbone.preprocessing, backbone.classes, source)
         self.alpha, self._backbone_reference, self._backbone_origin = alpha, backbone.reference, backbone.origin
+        self.trained_on = backbone.trained_on
+        mark_as_built(branch, source["branch"])
         self.cam_layer = f"backbone.blocks.{chosen.tap - 1}"  # the last layer that both predictions depend on
         self.to(backbone.device).eval()
 
@@ -86,7 +89,26 @@ class LLB(Classifier):
         """The frozen ViT as a classifier of its own. It shares its weights with this model."""
         backbone = Classifier(self.network.backbone, self.preprocessing, self.classes, self.source["backbone"])
         backbone.reference, backbone.origin = self._backbone_reference, self._backbone_origin
+        backbone.trained_on = self.trained_on
         return backbone.to(self.device).eval()
+
+    def built_networks(self) -> dict[str, tuple[nn.Module, dict[str, Any]]]:
+        return {
+            "backbone.": (self.network.backbone, self.source["backbone"]),
+            "branch.": (self.branch, self.source["branch"]),
+        }
+
+    def identity_parts(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "classes": self.classes,
+            "preprocessing": self.preprocessing,
+            "backbone_weights": name_weights(self.network.backbone, self._backbone_origin),
+            "weights": name_weights(self.branch, self.origin),
+            "edits": self.edits(),
+            "tap": self.network.tap,
+            "alpha": self.alpha,
+        }
 
     def check_classes(self, photos: Photos) -> None:
         if photos.classes != self.classes:
@@ -96,6 +118,9 @@ class LLB(Classifier):
             )
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        """The training loss, for your own loop."""
+        """The training loss, for your own loop. If a subclass overrides it, the package's training uses that too.
+
+        ``labels`` are class indices, [B]; or class weights, [B, C], where the recipe mixes or smooths them.
+        """
         output = self.branch(self.network.tokens(self.normalise(images)))
         return branch_losses(output, labels, self.branch.settings)["loss"]

@@ -20,7 +20,12 @@ from nbsupport.photos.names import imagenet_lineages
 
 
 def load_classifier(
-    model: PathLike | nn.Module, *, pretrained: bool = True, classes: Sequence[str] | None = None, **options: Any
+    model: PathLike | nn.Module,
+    *,
+    pretrained: bool = True,
+    classes: Sequence[str] | None = None,
+    network: nn.Module | None = None,
+    **options: Any,
 ) -> Classifier:
     """A classifier in eval mode, with the normalisation, crop and classes that belong to its weights.
 
@@ -31,12 +36,19 @@ def load_classifier(
     ``classes`` names the outputs (``"imagenet"`` stands for its 1000 WordNet ids). The options ``size``,
     ``crop_fraction``, ``squash``, ``interpolation``, ``mean`` and ``std`` set the preprocessing; any other goes to
     ``timm.create_model``. A module needs ``classes``, ``size``, ``mean`` and ``std``.
+
+    A checkpoint holds no code. For one of your own network, or of one whose layers you edited, build that again and
+    pass it as ``network``: it is filled with the weights, and checked to give the logits of what was saved.
     """
     changes = {f.name: options.pop(f.name) for f in fields(Preprocessing) if f.name in options}
     names = None if classes is None else list(imagenet_lineages() if classes == "imagenet" else classes)
-    if isinstance(model, Classifier) and not (changes or options or names):
+    if network is not None:
+        if isinstance(model, nn.Module) or options or not isinstance(network, nn.Module):
+            raise InputError("network is a module to fill from a checkpoint: load_classifier(run.folder, network=...).")
+        found = checkpoints.load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
+    elif isinstance(model, Classifier) and not (changes or options or names):
         return model.eval()
-    if isinstance(model, str) and _is_timm_name(model):
+    elif isinstance(model, str) and _is_timm_name(model):
         found = from_timm(model.removeprefix("timm/"), pretrained, names, changes.get("size"), options)
         # Other classes or arguments may bring new, random weights, which cannot be had again by name.
         if pretrained and names is None and not options:
@@ -86,7 +98,13 @@ def _from_elsewhere(name: str, pretrained: bool) -> Classifier:
 
         name = name if on_the_hub else str(path.resolve())
         return _refer(from_huggingface(name, True), name) if pretrained else from_huggingface(name, False)
+    path = _checkpoint_path(name)
+    return _refer(checkpoints.load_checkpoint(path, load_classifier), str(path.resolve()))
+
+
+def _checkpoint_path(name: str) -> Path:
+    path = Path(name).expanduser()
     path = path / checkpoints.NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no checkpoint at {path}. 03_imagenet_training makes one.")
-    return _refer(checkpoints.load_checkpoint(path, load_classifier), str(path.resolve()))
+    return path

@@ -22,7 +22,9 @@ class Reference:
 def valid_reference(model: "Classifier") -> Reference | None:
     """None if the model has none, or has been changed since."""
     reference = model.reference
-    return reference if reference and reference.checksum == checksum(model.network.state_dict()) else None
+    if reference is None or model.edits() or reference.checksum != checksum(model.network.state_dict()):
+        return None
+    return reference
 
 
 def hand_on(reference: Reference | None, model: "Classifier", own_head: bool = False) -> "Classifier":

@@ -15,9 +15,15 @@ from nbsupport.errors import InputError
 from nbsupport.files import atomic, check_format
 
 
+class DamagedFile(InputError):
+    """A file of tensors is not as it was written."""
+
+
 def checksum(tensors: Mapping[str, Tensor]) -> int:
     total = 0
     for name in sorted(tensors):
+        if tensors[name].is_meta:  # a dry run builds models without weights
+            continue
         total = zlib.crc32(tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data, total)
     return total
 
@@ -39,7 +45,7 @@ def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Tensor]
             check_format(document, kind, version, path)
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(f"{path} is damaged, or is not an nbsupport {kind.replace('_', ' ')} ({error}).") from error
+        raise DamagedFile(f"{path} is damaged, or is not an nbsupport {kind.replace('_', ' ')} ({error}).") from error
     if checksum(tensors) != document["checksum"]:
-        raise InputError(f"{path} is damaged: its checksum does not match. Restore it from a copy.")
+        raise DamagedFile(f"{path} is damaged: its checksum does not match. Restore it from a copy.")
     return tensors, document

@@ -1,5 +1,6 @@
 """Classifiers from timm."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from difflib import get_close_matches
 from functools import partial
@@ -12,6 +13,7 @@ from torch import nn
 import nbsupport.models.small_models  # noqa: F401
 from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.edits import mark_as_built
 from nbsupport.weights import fetching
 
 
@@ -48,7 +50,13 @@ def from_timm(
         std=data["std"],
     )
     source = {"library": "timm", "name": architecture, "arguments": arguments | {"num_classes": network.num_classes}}
+    mark_as_built(network, source)
     return Classifier(network, preprocessing, classes or _classes_of(network), source)
+
+
+def without_files(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """timm would open the files that these name, and a checkpoint from elsewhere must not choose any."""
+    return {name: value for name, value in arguments.items() if not name.startswith(("checkpoint_", "pretrained"))}
 
 
 def _for_timm(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from torchvision import models
 
 from nbsupport.errors import unknown_name
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.edits import mark_as_built
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.weights import fetching
 
@@ -29,4 +30,5 @@ def from_torchvision(name: str, pretrained: bool) -> Classifier:
         size, size / crop.resize_size[0], False, crop.interpolation.value, crop.mean, crop.std
     )
     source = {"library": "torchvision", "name": f"{architecture}.{weights.name}"}
+    mark_as_built(network, source)
     return Classifier(network, preprocessing, list(imagenet_lineages()), source)

@@ -1,7 +1,6 @@
 """Any ViT as a timm ViT, whose blocks a branch can tap, and with a head for the user's classes."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from torchvision.models import VisionTransformer as TorchvisionViT
 from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.references import hand_on, valid_reference
+from nbsupport.models.refitting import with_classes
 from nbsupport.models.timm_models import from_timm
 from nbsupport.seeds import seeded
 
@@ -81,7 +81,7 @@ def as_timm_vit(model: Classifier) -> Classifier:
         image = torch.rand(1, 3, *[model.preprocessing.size] * 2).to(model.device)
         if missing or not torch.allclose(copy(image), model.eval()(image), atol=0.02):
             raise InputError(f"{model.source['name']} is no plain ViT: as a timm ViT, it gives other logits.")
-    copy.origin = model.origin
+    copy.trained_on = model.trained_on
     return hand_on(valid_reference(model), copy)
 
 
@@ -124,11 +124,8 @@ def heads_of(network: Any) -> list[nn.Linear]:
 
 def with_head(backbone: Classifier, classes: list[str], weights: Sequence[dict[str, Tensor]]) -> Classifier:
     """A copy for other classes. ``weights`` has the state of each head, or one state for all."""
-    network: Any = deepcopy(backbone.network)
     with seeded("head"):
-        network.reset_classifier(len(classes))
-    for index, head in enumerate(heads_of(network)):
+        copy = with_classes(backbone, classes).to(backbone.device).eval()
+    for index, head in enumerate(heads_of(copy.network)):
         head.load_state_dict(weights[index % len(weights)])
-    source = backbone.source | {"arguments": backbone.source.get("arguments", {}) | {"num_classes": len(classes)}}
-    copy = Classifier(network, backbone.preprocessing, classes, source).to(backbone.device).eval()
     return hand_on(valid_reference(backbone), copy, own_head=True)

@@ -70,6 +70,11 @@ class RecombinedDataset(Dataset):
         vars(self).update(state)
         self._epoch.share_memory_()  # a copy's workers must follow the copy's epoch
 
+    def _leave_out(self, scenes: np.ndarray) -> None:
+        """From now on these scenes give neither a sample nor a background."""
+        self._scenes = np.setdiff1d(self._scenes, scenes)
+        self._planner = Planner(self.store, self.recombination, self._framing, self.epochs, self.seed, scenes)
+
     def set_epoch(self, epoch: int) -> None:
         self._epoch.fill_(checked("epoch", epoch, Natural))
 

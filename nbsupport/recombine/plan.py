@@ -43,11 +43,20 @@ class Plan:
 class Planner:
     """Each decision has its own random numbers, so plans that differ in one setting agree in everything else."""
 
-    def __init__(self, store: SceneStore, settings: Recombination, framing: Framing, epochs: int, seed: int) -> None:
+    def __init__(
+        self,
+        store: SceneStore,
+        settings: Recombination,
+        framing: Framing,
+        epochs: int,
+        seed: int,
+        left_out: np.ndarray | None = None,
+    ) -> None:
+        """The scenes ``left_out`` give no background."""
         self.geometry, self.settings, self.framing = store._geometry, settings, framing
         self.epochs, self.seed = epochs, seed
         if settings.originals != 1:
-            self._pool, self._starts = _backgrounds(store, settings)
+            self._pool, self._starts = _backgrounds(store, settings, left_out)
 
     def plan(self, epoch: int, scene: int, draw: int) -> Plan:
         key = self.seed, epoch, scene, draw
@@ -119,10 +128,14 @@ class Planner:
         return round(z * room - jut - cropped * (draws[0] if self.framing.training else 0.5))
 
 
-def _backgrounds(store: SceneStore, settings: Recombination) -> tuple[np.ndarray, np.ndarray]:
+def _backgrounds(
+    store: SceneStore, settings: Recombination, left_out: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The allowed backgrounds sorted by class, and where each class starts among them."""
     ratio, label = store._geometry.ratio, store._geometry.label
     done = ratio > 0
+    if left_out is not None:
+        done[left_out] = False
     if not done.any():
         raise InputError(f"{store.path} has no cut-out to recombine: every photo is a miss. See its table() for why.")
     allowed = done & (ratio < (settings.pruning or math.inf))

@@ -13,22 +13,26 @@ from nbsupport.devices import pick_device
 from nbsupport.errors import InputError
 from nbsupport.files import PathLike
 from nbsupport.models import load_classifier
-from nbsupport.models.checkpoints import identity
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.matching import find_outputs, match_outputs
+from nbsupport.models.refitting import set_drop_path
 from nbsupport.models.tensor_files import read_tensors, write_tensors
+from nbsupport.models.trained_photos import as_numbers, joined
 from nbsupport.models.vit_backbones import as_timm_vit, heads_of, with_head
 from nbsupport.photos.collection import Photos
+from nbsupport.runs.records import Run
+from nbsupport.train import format_1
 from nbsupport.train.classifiers import train_classifier
 from nbsupport.train.execution import Execution
 from nbsupport.train.fitting import fit
-from nbsupport.train.loop import Task
 from nbsupport.train.photo_cache import Cache, feature_rows
 from nbsupport.train.recipes import RECIPES, Recipe
 from nbsupport.train.samples import row_samples
+from nbsupport.train.task import Task
 
 Head = Literal["auto", "keep", "fit", "finetune"]
 VERSION = 1
+_HEAD = "head.safetensors"
 _HEAD_RECIPE = replace(RECIPES["small"], batch_size=256, learning_rate=3e-3, weight_decay=1e-4, label_smoothing=0)
 
 
@@ -42,6 +46,7 @@ def prepare_backbone(
     validation: Photos | None = None,
     seed: int = 0,
     execution: Execution | None = None,
+    force: bool = False,
 ) -> Classifier:
     """The ViT with one output per class of ``photos``, in their order.
 
@@ -57,24 +62,32 @@ def prepare_backbone(
         kept = [{k: v[outputs] for k, v in one.state_dict().items()} for one in heads_of(backbone.network)]
         return with_head(backbone, photos.classes, kept)
     if head != "finetune":
-        return with_head(backbone, photos.classes, [_fit_head(backbone, photos, out, seed, execution)])
+        run = _fit_head(backbone, photos, out, seed, execution, force)
+        fitted = with_head(backbone, photos.classes, [_read_head(run.folder / _HEAD)])
+        fitted.trained_on = joined(backbone.trained_on, as_numbers(photos.checksums()))
+        return fitted
     if finetuning is None or validation is None:
         raise InputError("head='finetune' needs a recipe as finetuning=, and validation= photos.")
     width: Any = backbone.network.head_hidden_size
     zeros = {"weight": torch.zeros(len(photos.classes), width), "bias": torch.zeros(len(photos.classes))}
     start = with_head(backbone, photos.classes, [zeros]).requires_grad_(True)
+    set_drop_path(start, finetuning.drop_path)
     recipe = replace(finetuning, size=start.preprocessing.size)
     folder = out / "runs" / f"finetuned-seed{seed}"
-    run = train_classifier(start, photos, validation, None, recipe, folder, seed=seed, execution=execution)
+    run = train_classifier(start, photos, validation, None, recipe, folder, seed=seed, execution=execution, force=force)
     return load_classifier(run.folder)
 
 
-def _fit_head(backbone: Classifier, photos: Photos, out: Path, seed: int, execution: Execution) -> dict[str, Tensor]:
+def _read_head(path: Path) -> dict[str, Tensor]:
+    return read_tensors(path, "head", VERSION)[0]
+
+
+def _fit_head(backbone: Classifier, photos: Photos, out: Path, seed: int, execution: Execution, force: bool) -> Run:
     device, home = pick_device(execution.device), backbone.device
     cache = Cache(out / "cache", workers=execution.workers, processes=execution.processes)
     rows = feature_rows(backbone.to(device), photos, cache)
     backbone.to(home)
-    samples = row_samples(rows, ["features"], {"features": identity(backbone), "photos": photos.fingerprint})
+    samples = row_samples(rows, ["features"], photos)
     linear = nn.Linear(rows["features"].shape[1], len(photos.classes), device=device)
     for parameter in linear.parameters():
         nn.init.zeros_(parameter)
@@ -85,20 +98,24 @@ def _fit_head(backbone: Classifier, photos: Photos, out: Path, seed: int, execut
         return {"training_accuracy": float((torch.cat(guesses).numpy() == rows["label"]).mean())}
 
     def export(folder: Path, about: dict[str, Any]) -> None:
-        write_tensors(folder / "head.safetensors", "head", VERSION, linear.state_dict(), {"classes": photos.classes})
+        write_tensors(folder / _HEAD, "head", VERSION, linear.state_dict(), {"classes": photos.classes})
 
     task = Task(
-        settings=samples.settings,
+        parts={"features": backbone},
+        settings={"features": backbone.source["name"]},
+        format_1=lambda: {"features": format_1.recorded(backbone)},
+        trained_on=samples.photos,
         network=linear,
         compilable=linear,
         samples=samples,
         prepare=lambda features, labels: (features[:, 0], labels),
         losses=lambda network, features, labels: {"loss": F.cross_entropy(network(features).float(), labels)},
         evaluate=evaluate,
+        files=[_HEAD],
         export=export,
+        read=_read_head,
     )
     recipe = _HEAD_RECIPE.lasting(max(300, 10 * samples.count // _HEAD_RECIPE.batch_size), samples.count)
     recipe = replace(recipe, epochs=min(recipe.epochs, 100), batch_size=min(recipe.batch_size, samples.count))
     alone = replace(execution, compile=False, processes=1, nodes=1, renderer="cpu")
-    run = fit(task, recipe, seed, out / "runs" / f"head-seed{seed}", alone)
-    return read_tensors(run.folder / "head.safetensors", "head", VERSION)[0]
+    return fit(task, recipe, seed, out / "runs" / f"head-seed{seed}", alone, force=force)

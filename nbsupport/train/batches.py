@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from torch import nn
 from torch.utils.data import Dataset
 
 from nbsupport.errors import InputError
@@ -39,6 +40,20 @@ def device_batch(recipe: Recipe, most: int, group: int = 1, world: int = 1) -> i
             "Change the number of processes."
         )
     return max(size for size in sizes if recipe.batch_size % (size * world) == 0)
+
+
+def split_changes_result(network: nn.Module, recipe: Recipe) -> bool:
+    """Whether a step depends on how its batch is cut into parts, beyond rounding.
+
+    Batch norm and mixing act within a part, and erasing, dropout and drop path draw their random numbers for one.
+    """
+    if recipe.mixup or recipe.cutmix or recipe.erasing:
+        return True
+    for layer in network.modules():
+        rates = [rate for name, rate in vars(layer).items() if name == "p" or "drop" in name]
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) or any(type(rate) is float and rate for rate in rates):
+            return True
+    return False
 
 
 def batches(samples: int, recipe: Recipe, seed: int, first_step: int, part: int) -> Iterator[list[Request]]:

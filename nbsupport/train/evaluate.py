@@ -1,5 +1,6 @@
 """Source photos in batches, through a model's own preprocessing."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -91,6 +92,8 @@ class Top1:
 
     @torch.no_grad()
     def __call__(self) -> dict[str, float]:
+        if not len(self.photos):
+            return {"accuracy": math.nan, "evaluated": 0}
         counts = torch.zeros(2, dtype=torch.int64)
         for batch in self._batches:
             guesses = self.model(batch.images.to(self.model.device) / 255).argmax(1).cpu()

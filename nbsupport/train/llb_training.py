@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,23 +19,28 @@ from nbsupport.llb.loss import branch_losses, mix
 from nbsupport.llb.settings import BranchSettings
 from nbsupport.models import LLB, checkpoints, load_classifier
 from nbsupport.models.classifier import Classifier
+from nbsupport.models.edits import Origin, has_users_layers, name_weights
 from nbsupport.models.tensor_files import checksum
+from nbsupport.models.trained_photos import joined
 from nbsupport.models.vit_backbones import as_timm_vit, tap
 from nbsupport.photos.collection import Photos
 from nbsupport.recombine import Recombination
 from nbsupport.runs.records import Run
 from nbsupport.seeds import seeded
 from nbsupport.store import SceneStore
+from nbsupport.train import format_1
 from nbsupport.train.augment import augment_batch
 from nbsupport.train.evaluate import check_inputs
 from nbsupport.train.execution import Execution
 from nbsupport.train.fitting import fit
-from nbsupport.train.loop import Task
 from nbsupport.train.photo_cache import BackbonePasses, Cache
 from nbsupport.train.recipes import Recipe
 from nbsupport.train.samples import Samples, row_samples, training_samples
+from nbsupport.train.task import Task
+from nbsupport.train.unseen import unseen_photos
 
 ALPHAS = [step / 10 for step in range(11)]
+_STOCK_LOSS = LLB.loss
 
 
 def new_branches(backbone: Classifier, branches: Mapping[str, BranchSettings], seed: int = 0) -> dict[str, LLB]:
@@ -46,8 +51,14 @@ def new_branches(backbone: Classifier, branches: Mapping[str, BranchSettings], s
         with seeded("branch", seed):
             model = LLB(backbone, **asdict(settings))
         if not any(model.source == other.source for other in models.values()):  # a sweep may repeat the default tap
-            models[name], model.origin = model, f"new branch, seed {seed}"
+            model.origin = Origin(f"new branch, seed {seed}", checksum(model.branch.state_dict()))
+            models[name] = model
     return models
+
+
+def has_own_loss(model: LLB) -> bool:
+    """Whether a user has overridden ``LLB.loss``: in a subclass, on the class or on this model."""
+    return "loss" in vars(model) or type(model).loss is not _STOCK_LOSS
 
 
 class Branches(nn.Module):
@@ -55,27 +66,43 @@ class Branches(nn.Module):
 
     alphas: Tensor
 
-    def __init__(self, models: Mapping[str, LLB], label_smoothing: float = 0) -> None:
+    def __init__(self, models: Mapping[str, LLB], label_smoothing: float = 0, mixing: bool = False) -> None:
         super().__init__()
-        self.models, self.label_smoothing = dict(models), label_smoothing
+        self.models, self.label_smoothing, self.mixing = dict(models), label_smoothing, mixing
         self.branches = nn.ModuleList(model.branch for model in models.values())
         self.taps = sorted({model.network.tap for model in models.values()})
         # In the state, so that a run that resumes at its very end still has them.
         self.register_buffer("alphas", torch.tensor([model.alpha for model in models.values()]))
 
+    def train(self, mode: bool = True) -> Self:
+        for model in self.models.values():
+            model.train(mode)
+        return super().train(mode)
+
     def forward(self, inputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         first = next(iter(self.models.values()))
-        if inputs.dtype == torch.float16:
+        if all(map(has_own_loss, self.models.values())):
+            tokens = {}
+        elif inputs.dtype == torch.float16:
             tokens = dict(zip(self.taps, inputs.float().unbind(1), strict=True))
         else:
             with torch.no_grad():
                 tokens = tap(first.network.backbone, first.normalise(inputs), self.taps)
         losses: dict[str, Tensor] = {}
         for name, model in self.models.items():
-            output = model.branch(tokens[model.network.tap])
-            own = branch_losses(output, targets, model.branch.settings, self.label_smoothing)
-            losses |= {f"{name}/{key}": value for key, value in own.items()}
+            if has_own_loss(model):
+                terms = {"loss": model.loss(inputs, self._labels(targets))}
+            else:
+                output = model.branch(tokens[model.network.tap])
+                terms = branch_losses(output, targets, model.branch.settings, self.label_smoothing)
+            losses |= {f"{name}/{term}": value for term, value in terms.items()}
         return losses | {"loss": torch.stack([losses[f"{name}/loss"] for name in self.models]).sum()}
+
+    def _labels(self, targets: Tensor) -> Tensor:
+        """What ``LLB.loss`` takes: class indices, unless the labels are mixed or smoothed."""
+        if not self.mixing and not self.label_smoothing:
+            return targets.argmax(1)
+        return (1 - self.label_smoothing) * targets + self.label_smoothing / targets.shape[1]
 
     @torch.no_grad()
     def score(self, passes: BackbonePasses, alphas: Mapping[str, list[float]]) -> dict[tuple[str, float], Tensor]:
@@ -109,6 +136,7 @@ def train_llb(
     seed: int = 0,
     execution: Execution | None = None,
     on_epoch: Callable[[Run], None] | None = None,
+    force: bool = False,
 ) -> Run:
     """Trains copies of the branches of ``models``, which share a backbone. :func:`load_branches` gives the results.
 
@@ -121,33 +149,35 @@ def train_llb(
     recipe = replace(recipe, size=first.preprocessing.size, crop_fraction=first.preprocessing.crop_fraction)
     check_inputs(first, source, validation, recipe)
     group = _check_branches(models, recipe, execution)
+    mixing = bool(recipe.mixup or recipe.cutmix or (recombination and recombination.label == "mixed"))
     choosing = _alpha_photos(alpha, held_out, validation)
     if cached_tokens and (isinstance(source, SceneStore) or recipe.mixup or recipe.cutmix or recipe.erasing):
         raise InputError("cached_tokens fixes one view of each photo, so it goes with neither a store nor mixing.")
-    starts = {
-        name: [model.source["branch"], model.origin or checksum(model.branch.state_dict())]
-        for name, model in models.items()
-    }
+    if cached_tokens and any(map(has_own_loss, models.values())):
+        raise InputError("An override of LLB.loss takes images, which cached_tokens leaves out. Turn that off.")
 
     models = {name: model.to(device) for name, model in deepcopy(dict(models)).items()}
     for model in models.values() if alpha is not None and choosing is None else ():
         model.alpha = checked("alpha", alpha, Share)
-    first, branches = next(iter(models.values())), Branches(models, recipe.label_smoothing).to(device)
+    first, branches = next(iter(models.values())), Branches(models, recipe.label_smoothing, mixing).to(device)
     batch_size = min(execution.device_batch_size, 32 if device.type == "cpu" else 256)
     kept = Path(cache_folder or Path(folder).parent / "cache")
     cache = Cache(kept, cache_gigabytes, batch_size, execution.workers, execution.processes)
-    scored = BackbonePasses(first.backbone, validation, branches.taps, cache)
-    chosen_on = choosing and BackbonePasses(first.backbone, choosing, branches.taps, cache)
-    settings = {
-        "backbone": checkpoints.identity(first.backbone),
-        "branches": [[name, *start] for name, start in starts.items()],
-        "validation": validation.fingerprint,
-        "alpha": [alpha, choosing.fingerprint] if choosing else [model.alpha for model in models.values()],
-        "cached_tokens": cached_tokens,
-    }
-    samples = _samples(source, recombination, recipe, seed, held_out, cache, branches if cached_tokens else None)
+    if cached_tokens and not isinstance(source, SceneStore):
+        samples = _token_samples(source.without(held_out), first.backbone, branches.taps, cache)
+    else:
+        samples = training_samples(source, recombination, recipe, seed, held_out, cache, validation)
+
+    trained_on = joined(first.trained_on, samples.photos)
+    unseen = unseen_photos(validation, trained_on)
+    # The backbone may have seen the held-out photos, which only favours it. The branch must not have.
+    judges = unseen if choosing is validation else choosing and unseen_photos(choosing, samples.photos, "held-out")
+    scored = BackbonePasses(first.backbone, unseen, branches.taps, cache)
+    chosen_on = judges and BackbonePasses(first.backbone, judges, branches.taps, cache)
+    files = {_file(index, name): index for index, name in enumerate(models)}
 
     def evaluate() -> dict[str, float]:
+        branches.alphas.copy_(torch.tensor(fixed_alphas))  # a run may resume with another way to choose them
         if chosen_on:
             sums = branches.score(chosen_on, dict.fromkeys(models, ALPHAS))
             for index, name in enumerate(models):  # few photos leave ties in accuracy; the likelihood breaks them
@@ -171,8 +201,39 @@ def train_llb(
             models[name].alpha = chosen
             checkpoints.save_checkpoint(models[name], run_folder / _file(index, name), about)
 
+    def read(path: Path) -> dict[str, Tensor]:
+        tensors, _ = checkpoints.read_checkpoint(path)
+        of_branch = {name: tensor for name, tensor in tensors.items() if name.startswith("branch.")}
+        return {name.replace("branch", f"branches.{files[path.name]}", 1): t for name, t in of_branch.items()}
+
+    def as_format_1() -> dict[str, Any]:
+        starts = {name: format_1.start_weights(model, model.branch.state_dict()) for name, model in models.items()}
+        return {
+            "backbone": format_1.recorded(first.backbone),
+            "branches": [[name, model.source["branch"], starts[name]] for name, model in models.items()],
+            "validation": format_1.recorded(validation),
+            "alpha": [alpha, format_1.recorded(choosing)] if choosing else fixed_alphas,
+        }
+
+    fixed_alphas = [model.alpha for model in models.values()]
+    starts = {name: name_weights(model.branch, model.origin) for name, model in models.items()}
     task = Task(
-        settings=settings | samples.settings,
+        parts={
+            "branches": models,
+            "order": list(models) if len(models) > 1 else None,
+            "validation": {"scored": unseen, "choose_alpha": judges},
+            "cached_tokens": cached_tokens or None,
+        },
+        settings={
+            "backbone": first.source["backbone"]["name"],
+            "branches": [[name, model.source["branch"], starts[name]] for name, model in models.items()],
+            "validation": validation.fingerprint,
+            "alpha": [alpha, choosing.fingerprint] if choosing else fixed_alphas,
+            "cached_tokens": cached_tokens,
+        },
+        format_1=as_format_1,
+        scored_all=len(unseen) == len(validation) and len(judges or ()) == len(choosing or ()),
+        trained_on=trained_on,
         network=branches,
         compilable=branches,
         samples=samples,
@@ -181,10 +242,13 @@ def train_llb(
         ),
         losses=lambda compiled, inputs, targets: compiled(inputs, targets),
         evaluate=evaluate,
-        export=export,
         group=group,
+        runs_users_code=any(has_own_loss(model) or has_users_layers(model.branch) for model in models.values()),
+        files=list(files),
+        export=export,
+        read=read,
     )
-    return fit(task, recipe, seed, Path(folder), execution, on_epoch)
+    return fit(task, recipe, seed, Path(folder), execution, on_epoch, force)
 
 
 def load_branches(run: Run) -> dict[str, LLB]:
@@ -235,17 +299,6 @@ def _check_branches(models: Mapping[str, LLB], recipe: Recipe, execution: Execut
     return group
 
 
-def _samples(
-    source: SceneStore | Photos,
-    recombination: Recombination | None,
-    recipe: Recipe,
-    seed: int,
-    held_out: Photos | None,
-    cache: Cache,
-    tokens_for: Branches | None,
-) -> Samples:
-    if tokens_for is None or isinstance(source, SceneStore):
-        return training_samples(source, recombination, recipe, seed, held_out, cache)
-    photos, backbone = source.without(held_out), next(iter(tokens_for.models.values())).backbone
-    rows = BackbonePasses(backbone, photos, tokens_for.taps, cache, half=True).rows()
-    return row_samples(rows, [f"tap_{block}" for block in tokens_for.taps], {"photos": photos.fingerprint})
+def _token_samples(photos: Photos, backbone: Classifier, taps: list[int], cache: Cache) -> Samples:
+    rows = BackbonePasses(backbone, photos, taps, cache, half=True).rows()
+    return row_samples(rows, [f"tap_{block}" for block in taps], photos)

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,21 +24,8 @@ from nbsupport.train.execution import Execution
 from nbsupport.train.loading import load_batches, pick_renderer
 from nbsupport.train.optimisers import make_optimizer, make_schedule
 from nbsupport.train.recipes import Recipe
-from nbsupport.train.samples import Samples
 from nbsupport.train.state import State
-
-
-@dataclass(frozen=True)
-class Task:
-    settings: Mapping[str, Any]  # with the recipe and the seed, all that decides the result
-    network: nn.Module  # what the optimiser changes
-    compilable: nn.Module
-    samples: Samples
-    prepare: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # a batch on the device -> inputs, targets
-    losses: Callable[[nn.Module, Tensor, Tensor], dict[str, Tensor]]  # "loss", and anything else to be averaged
-    evaluate: Callable[[], dict[str, float]]  # "accuracy", and anything else; every rank calls it
-    export: Callable[[Path, dict[str, Any]], None]  # writes the model into the run's folder
-    group: int = 1  # the loss couples this many samples, so they reach the device together
+from nbsupport.train.task import Task
 
 
 class Loop:
@@ -77,12 +63,17 @@ class Loop:
     def run(self, on_epoch: Callable[[Run], None] | None) -> Run:
         state, total = self.state, self.steps * self.recipe.epochs
         self._write_record()
+        if state.step == total:  # it was stopped at its very end, and may have other validation photos now
+            self.task.network.eval()
+            state.epochs[-1] |= self.task.evaluate()
         every = batches(self.task.samples.count, self.recipe, self.seed, state.step, self.part)
         own = islice(every, ranks.rank(), None, ranks.world())
         parts = load_batches(self.task.samples, own, self.recipe, self.renderer, self.device, self.execution)
         with ExitStack() as stack:
             stack.enter_context(closing(parts))
-            progress = stack.enter_context(Progress(self.record.folder.name, total, "steps", done=state.step))
+            progress = stack.enter_context(
+                Progress(self.record.folder.name.lstrip("."), total, "steps", done=state.step)
+            )
             board = stack.enter_context(self._tensorboard()) if self.execution.tensorboard and self.writes else None
             last_saved = time.monotonic()
             while state.step < total:
@@ -127,6 +118,11 @@ class Loop:
             sums = ranks.total(torch.stack([value.detach().float() for value in losses.values()]))
             for name, value in zip(losses, sums / (count * self.steps), strict=True):
                 self._add(name, value)
+        if all(weight.grad is None for weight in self.task.network.parameters()):
+            raise InputError(
+                "The loss does not depend on the weights that are trained. A run trains a copy of the model, so a loss "
+                "must reach it through self, not through a variable that holds the original."
+            )
         if self.recipe.clip_norm:
             state.scaler.unscale_(state.optimizer)
             nn.utils.clip_grad_norm_(self.task.network.parameters(), self.recipe.clip_norm)

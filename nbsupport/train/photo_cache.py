@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nbsupport import ranks
+from nbsupport import ranks, reuse
 from nbsupport.checks import Checked, Count, Natural, NonNegative
 from nbsupport.devices import pick_workers
 from nbsupport.errors import InputError
 from nbsupport.files import digest
+from nbsupport.identity import Identity, identify
 from nbsupport.launch import launch
-from nbsupport.models.checkpoints import identity
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.row_cache import Rows, cached_rows, is_cached, joined_batches
+from nbsupport.train import format_1
 from nbsupport.train.evaluate import PhotoBatches
 
+VERSION = 1  # of what the caches compute
 Tensors = dict[str, Tensor]
 Batches = Callable[[range], Iterator[Tensors]]  # for the photos with these indices
 
@@ -41,8 +43,44 @@ class Cache(Checked):
         return size <= self.gigabytes * 1e9
 
     def rows(self, kind: str, about: Any, photos: Photos, batches: Batches, device: torch.device | None = None) -> Rows:
+        """The arrays that ``batches`` gives. ``about`` is all that they depend on, besides the photos."""
+        identity = self.identify(kind, about, photos)
+        self.announce(identity, photos)
+        return self.fill(identity, photos, batches, device)
+
+    def identify(self, kind: str, about: Any, photos: Photos) -> Identity:
+        """The identity of some arrays. If the first release has made them, they move to its place."""
+        identity = identify(kind, VERSION, made_with=about, photos=photos)
+        folder = self.place(identity)
+        unnamed = [other for other in self._others(identity) if reuse.kept_parts(other) is None]
+        if unnamed and not folder.exists() and not identity.unknown:
+            earlier = self.folder / f"{kind}-{digest(format_1.recorded([about, photos]))}"
+            if earlier in unnamed:
+                earlier.rename(folder)
+                reuse.keep_identity(folder, identity)
+                reuse.say(f"Found the cached {kind} {format_1.NOTICE}. Delete {folder} to extract them anew.")
+        return identity
+
+    def place(self, identity: Identity) -> Path:
+        return self.folder / f"{identity.step}-{identity.digest}"
+
+    def announce(self, identity: Identity, photos: Photos) -> None:
+        what = f"{identity.step} of {len(photos):,} photos"
+        if is_cached(self.place(identity), len(photos)):
+            reuse.say(f"Reusing the cached {what}.")
+        elif self.place(identity).exists():
+            reuse.say(f"Continuing to extract the {what}.")
+        elif reason := reuse.why_new(identity, self._others(identity)):
+            reuse.say(f"Extracting the {what}: {reason}.")
+
+    def _others(self, identity: Identity) -> list[Path]:
+        return list(self.folder.glob(f"{identity.step}-*"))
+
+    def fill(self, identity: Identity, photos: Photos, batches: Batches, device: torch.device | None) -> Rows:
         """Where ``batches`` computes on a ``device``, several processes may each take a part of the photos."""
-        folder, every, doing = self.place(kind, about, photos), range(len(photos)), f"Extracting {kind}"
+        folder, every, doing = self.place(identity), range(len(photos)), f"Extracting {identity.step}"
+        if reuse.kept_parts(folder) is None:
+            reuse.keep_identity(folder, identity)
 
         def extract(place: Path, indices: range) -> Rows:
             def arrays(start: int) -> Iterator[dict[str, np.ndarray]]:
@@ -65,9 +103,6 @@ class Cache(Checked):
 
         return cached_rows(folder, len(photos), joined, doing)
 
-    def place(self, kind: str, about: Any, photos: Photos) -> Path:
-        return self.folder / f"{kind}-{digest([about, photos.fingerprint])}"
-
     def read(
         self, photos: Photos, preprocessing: Preprocessing, device: torch.device, indices: range
     ) -> Iterator[Tensors]:
@@ -80,7 +115,7 @@ class Cache(Checked):
 def crop_rows(photos: Photos, preprocessing: Preprocessing, cache: Cache) -> Rows:
     return cache.rows(
         "crops",
-        asdict(preprocessing),
+        preprocessing,
         photos,
         lambda indices: cache.read(photos, preprocessing, torch.device("cpu"), indices),
     )
@@ -95,7 +130,7 @@ def feature_rows(model: Classifier, photos: Photos, cache: Cache) -> Rows:
             images = batch.pop("images") / 255
             yield batch | {"features": _features(model, images).float()}
 
-    return cache.rows("features", identity(model.eval()), photos, batches, model.device)
+    return cache.rows("features", model.eval(), photos, batches, model.device)
 
 
 def _features(model: Classifier, images: Tensor) -> Tensor:
@@ -123,14 +158,20 @@ class BackbonePasses:
         self.backbone, self.photos, self.taps, self.cache, self.half = backbone, photos, sorted(set(taps)), cache, half
         vit: Any = backbone.network
         tokens = (backbone.preprocessing.size // vit.patch_embed.patch_size[0]) ** 2 + vit.num_prefix_tokens
-        self._identity = [identity(backbone), self.taps, half]
+        self._identity = cache.identify("tokens", [backbone, self.taps, half], photos)
+        self._rows: Rows | None = None
         fits = cache.fits(4 * len(photos) * len(self.taps) * tokens * vit.embed_dim)
-        self.kept = half or fits or cache.place("tokens", self._identity, photos).exists()
+        self.kept = half or fits or cache.place(self._identity).exists()
 
     def rows(self) -> Rows:
-        return self.cache.rows("tokens", self._identity, self.photos, self._compute, self.backbone.device)
+        if self._rows is None:
+            self.cache.announce(self._identity, self.photos)
+            self._rows = self.cache.fill(self._identity, self.photos, self._compute, self.backbone.device)
+        return self._rows
 
     def batches(self, indices: range) -> Iterator[Tensors]:
+        if not len(self.photos):
+            return
         if not self.kept:
             yield from self._compute(indices)
             return

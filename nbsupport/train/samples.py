@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 from torchvision import transforms
 
+from nbsupport.describing import all_settings
 from nbsupport.errors import InputError
 from nbsupport.models.classifier import Preprocessing
+from nbsupport.models.trained_photos import as_numbers
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.recombine import Recombination, RecombinedDataset
@@ -22,16 +24,21 @@ from nbsupport.recombine.crops import SIMPLE_PADDING
 from nbsupport.row_cache import Rows
 from nbsupport.seeds import seeded
 from nbsupport.store import SceneStore
+from nbsupport.train import format_1
 from nbsupport.train.augment import colour_transform
 from nbsupport.train.photo_cache import Cache, crop_rows
 from nbsupport.train.recipes import Recipe
+from nbsupport.train.unseen import photos_of_scenes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Samples:
     count: int
     load: Callable[[int, int, int], tuple[Tensor, Any]]  # index, draw, epoch -> input, label; runs in workers
-    settings: dict[str, Any]
+    photos: np.ndarray  # the checksums of those that the samples show
+    parts: dict[str, Any]  # of the run's identity
+    settings: dict[str, Any]  # the same for its record
+    format_1: Callable[[], dict[str, Any]]  # those settings that the first release recorded otherwise
     data: RecombinedDataset | None = None  # what ``load`` reads, if that is a store
 
 
@@ -56,30 +63,78 @@ def training_samples(
     seed: int,
     without: Photos | None = None,
     cache: Cache | None = None,
+    validation: Photos | None = None,
 ) -> Samples:
-    """``without`` names photos to leave out. ``cache`` keeps centre crops, which no random draw comes before."""
-    if isinstance(source, Photos):
-        if recombination is not None and recombination.originals != 1:
-            raise InputError("Recombination needs a scene store, not photos. 01_segmentation makes one.")
-        return _photo_samples(source.without(without), recipe, seed, cache)
-    recombination = recombination or Recombination(originals=1)
-    data = training_data(source, recombination, recipe, seed)
-    settings = {"store": source.fingerprint, "recombination": asdict(recombination)}
+    """``without`` names photos to leave out. ``cache`` keeps centre crops, which no random draw comes before.
+
+    A store of format 1 does not know its photos' checksums. Its scenes are looked for among ``validation``.
+    """
+    if isinstance(source, SceneStore):
+        return _store_samples(source, recombination or Recombination(originals=1), recipe, seed, without, validation)
+    if recombination is not None and recombination.originals != 1:
+        raise InputError("Recombination needs a scene store, not photos. 01_segmentation makes one.")
+    photos = source.without(without)
+    return _of_photos(photos, len(photos), _photo_loader(photos, recipe, seed, cache))
+
+
+def _store_samples(
+    store: SceneStore,
+    recombination: Recombination,
+    recipe: Recipe,
+    seed: int,
+    without: Photos | None,
+    validation: Photos | None,
+) -> Samples:
+    data = training_data(store, recombination, recipe, seed)
+    held_keys = pa.array(without.keys if without else [], pa.string())
+    left_out = np.flatnonzero(pc.is_in(store._index["key"], held_keys).to_numpy())
+    if len(left_out):
+        data._leave_out(left_out)
+    settings = {"store": store.fingerprint, "recombination": all_settings(recombination)}
     if without is not None:
-        left_out = pc.is_in(source._index["key"], pa.array(without.keys, pa.string())).to_numpy()
-        data._scenes = np.setdiff1d(data._scenes, np.flatnonzero(left_out))
         settings["without"] = without.fingerprint
-    return Samples(len(data), data._pair, settings, data)
+
+    def as_format_1() -> dict[str, Any]:
+        recorded = {"recombination": format_1.recorded(recombination)}
+        if without is not None:
+            # That release left held-out photos in the pool of backgrounds.
+            used_pool = len(left_out) and recombination.originals != 1 and recombination.background != "original"
+            recorded["without"] = "unmatched" if used_pool else format_1.recorded(without)
+        return recorded
+
+    return Samples(
+        count=len(data),
+        load=data._pair,
+        photos=photos_of_scenes(store, data._scenes, validation),
+        parts={"store": store, "recombination": recombination, "held_out": left_out if len(left_out) else None},
+        settings=settings,
+        format_1=as_format_1,
+        data=data,
+    )
 
 
-def _photo_samples(photos: Photos, recipe: Recipe, seed: int, cache: Cache | None) -> Samples:
-    colour, settings = colour_transform(recipe), {"photos": photos.fingerprint}
+def _of_photos(photos: Photos, count: int, load: Callable[[int, int, int], tuple[Tensor, Any]]) -> Samples:
+    fingerprint = photos.fingerprint
+    return Samples(
+        count=count,
+        load=load,
+        photos=as_numbers(photos.checksums()),
+        parts={"photos": {"count": len(photos), "content": fingerprint}},
+        settings={"photos": fingerprint},
+        format_1=lambda: {"photos": format_1.recorded(photos)},
+    )
+
+
+def _photo_loader(
+    photos: Photos, recipe: Recipe, seed: int, cache: Cache | None
+) -> Callable[[int, int, int], tuple[Tensor, int]]:
+    colour = colour_transform(recipe)
     bicubic, flip = transforms.InterpolationMode.BICUBIC, transforms.RandomHorizontalFlip()
     if recipe.crop == "centre":
         centre = Preprocessing(recipe.size, recipe.crop_fraction, interpolation="bilinear")
         if cache and cache.fits(len(photos) * 3 * recipe.size**2):
             rows = crop_rows(photos, centre, cache)
-            return Samples(len(photos), partial(_from_crops, rows, colour, seed), settings)
+            return partial(_from_crops, rows, colour, seed)
         steps: list[Any] = [centre.crop]
     elif recipe.crop == "simple":
         window = transforms.RandomCrop(recipe.size, SIMPLE_PADDING, padding_mode="reflect")
@@ -87,7 +142,7 @@ def _photo_samples(photos: Photos, recipe: Recipe, seed: int, cache: Cache | Non
     else:
         steps = [transforms.RandomResizedCrop(recipe.size, interpolation=bicubic), flip]
     transform = transforms.Compose([*steps, transforms.PILToTensor(), *filter(None, [colour])])
-    return Samples(len(photos), partial(_from_photos, photos, transform, seed), settings)
+    return partial(_from_photos, photos, transform, seed)
 
 
 def _from_photos(photos: Photos, transform: Any, seed: int, index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
@@ -110,9 +165,9 @@ def _from_crops(rows: Rows, colour: Any, seed: int, index: int, draw: int, epoch
         return colour(image) if colour else image, rows["label"].item(row)
 
 
-def row_samples(rows: Rows, names: list[str], settings: dict[str, Any]) -> Samples:
-    """Cached arrays as inputs, [len(names), ...], without any augmentation."""
-    return Samples(len(rows), partial(_from_rows, rows, names), settings)
+def row_samples(rows: Rows, names: list[str], photos: Photos) -> Samples:
+    """Arrays that were cached for ``photos`` as inputs, [len(names), ...], without any augmentation."""
+    return _of_photos(photos, len(rows), partial(_from_rows, rows, names))
 
 
 def _from_rows(rows: Rows, names: list[str], index: int, draw: int, epoch: int) -> tuple[Tensor, int]:

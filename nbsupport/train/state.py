@@ -13,10 +13,11 @@ from nbsupport.models.tensor_files import read_tensors, write_tensors
 VERSION = 1
 NAME = "resume.safetensors"
 _BEFORE = "resume-before.safetensors"  # the state before it, in case the disk damages the last
+FILES = (_BEFORE, NAME)
 
 
 def remove(folder: Path) -> None:
-    for name in (_BEFORE, NAME):
+    for name in FILES:
         (folder / name).unlink(missing_ok=True)
 
 

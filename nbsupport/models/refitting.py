@@ -1,0 +1,61 @@
+"""Changes that fine-tuning makes to a timm network: a head for other classes, and the recipe's drop path."""
+
+import warnings
+from copy import deepcopy
+from typing import Any
+
+from torch import nn
+
+from nbsupport.errors import InputError
+from nbsupport.models.classifier import Classifier
+from nbsupport.models.edits import rebuilding
+from nbsupport.models.timm_models import from_timm, without_files
+from nbsupport.seeds import seeded
+
+
+def with_classes(model: Classifier, classes: list[str]) -> Classifier:
+    """A copy with a new head, whose weights come from PyTorch's global generator."""
+    copy = deepcopy(model)
+    copy.classes, copy.origin, copy.reference = classes, None, None
+    copy.source = _with_argument(model.source, "num_classes", len(classes))
+    network: Any = copy.network
+    with rebuilding(network, model.source, copy.source):
+        network.reset_classifier(len(classes))
+    return copy
+
+
+def drop_paths(network: nn.Module) -> dict[str, nn.Module]:
+    """The layers that drop a block's output at random, by their names."""
+    layers = {name: layer for name, layer in network.named_modules() if type(layer).__name__ == "DropPath"}
+    return {name: layer for name, layer in layers.items() if layer.drop_prob}
+
+
+def set_drop_path(model: Classifier, rate: float) -> None:
+    """Gives a model the drop path layers that timm would have built it with at this rate. No weight changes."""
+    present = drop_paths(model.network)
+    if not rate and not present:
+        return
+    source = _with_argument(model.source, "drop_path_rate", rate)
+    wanted = _built_drop_paths(source)
+    if rate and not wanted:
+        warnings.warn(f"{model.source['name']} has no drop path, so it trains without.", stacklevel=3)
+        return
+    layers = dict(model.network.named_modules())
+    with rebuilding(model.network, model.source, source):
+        for name in {*present, *wanted}:
+            block, _, attribute = name.rpartition(".")
+            if block in layers:  # the user may have removed it
+                setattr(layers[block], attribute, wanted.get(name, nn.Identity()).train(model.training))
+    model.source = source
+
+
+def _built_drop_paths(source: dict[str, Any]) -> dict[str, nn.Module]:
+    try:
+        with seeded("drop path"):
+            return drop_paths(from_timm(source["name"], False, None, None, without_files(source["arguments"])).network)
+    except InputError:  # it takes no such argument, or is the user's own
+        return {}
+
+
+def _with_argument(source: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+    return {**source, "arguments": {**source.get("arguments", {}), name: value}}
