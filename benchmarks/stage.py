@@ -44,7 +44,7 @@ def compare(title: str, photos: Photos, **changes: Any) -> None:
     traces = [straightforward(stage, index) for index in range(len(photos))]
     halfway = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        store = update_store(Path(scratch, "store"), photos, {}, stage.source, lambda todo: stage.rows(todo, 4), title)
+        store = update_store(Path(scratch, "store"), photos, stage.row_maker(batch_size=4))
         slow, fast = halfway - started, time.perf_counter() - halfway
         pairs = [(getattr(trace.separation, "mask", None), store[i].mask) for i, trace in enumerate(traces)]
     worst = min(float(a is b) if a is None or b is None else iou(a, b) for a, b in pairs)

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from nbsupport import InputError, Recombination, SceneStore, build_store, open_photos
 from nbsupport.photos.synthetic import make_world
 from nbsupport.segment import build
-from nbsupport.store import writer
+from nbsupport.store import merging, writer
 from nbsupport.store.copies import local_copy
 from nbsupport.store.index import latest_rows
 from nbsupport.store.shards import list_shards
@@ -35,7 +35,7 @@ def logged(function, log, describe):
 
 
 def segment(world, folder, log):
-    writer.SHARD_SECONDS = 0.01
+    writer.SHARD_SECONDS, merging.PEERS = 0.01, 2  # so that kills fall into merges too
     build.encode_row = logged(build.encode_row, log, lambda key, *_: key)
     build_store(open_photos(world / "photos"), folder, masks=world / "masks")
 
@@ -81,6 +81,21 @@ def test_segmentation_survives_kill_9(tmp_path):
         assert attempt < KILLS or len(before) > 20
     assert SceneStore(folder).fingerprint == SceneStore(whole).fingerprint
     SceneStore(folder).verify()
+
+
+def segment_part(world, folder, part):
+    writer.SHARD_SECONDS, merging.PEERS = 0, 2
+    build_store(open_photos(world / "photos"), folder, masks=world / "masks", part=part)
+
+
+def test_jobs_write_and_merge_one_store_at_once(world, world_store, tmp_path):
+    jobs = [PROCESSES.Process(target=segment_part, args=(world, tmp_path, f"{part}/3")) for part in (1, 2, 3)]
+    for job in jobs:
+        job.start()
+    for job in jobs:
+        job.join()
+    assert [job.exitcode for job in jobs] == [0, 0, 0] and len(list_shards(tmp_path)) < 24
+    assert SceneStore(tmp_path).fingerprint == world_store.fingerprint
 
 
 def test_training_survives_kill_9(world, world_store, tmp_path):

@@ -1,5 +1,6 @@
 """Data sets as they are distributed. Where torchvision reads one too, it is the oracle."""
 
+import hashlib
 import io
 import json
 import pickle
@@ -258,3 +259,12 @@ def test_a_faulty_csv_is_explained(tmp_path, text, message):
     write(fill(tmp_path, "1.jpg"), {"list.csv": text})
     with pytest.raises(InputError, match=message):
         open_photos(tmp_path / "list.csv")
+
+
+def test_photos_in_parquet_files_have_the_checksums_of_their_bytes(tmp_path):
+    write_parquet(tmp_path / "train-00000-of-00001.parquet", [(f"{n}.jpg", n % 2) for n in range(10)], ["pug", "cat"])
+    photos = open_photos(tmp_path)
+    expected = [hashlib.sha256(photos.content(index).read()).hexdigest()[:16] for index in (5, 0, 3)]
+    assert photos.checksums([5, 0, 3]) == expected
+    (tmp_path / "train-00000-of-00001.parquet").write_bytes(b"half")
+    assert photos.checksums([5]) == [""]

@@ -1,3 +1,5 @@
+import hashlib
+import os
 from collections import Counter
 
 import numpy as np
@@ -7,10 +9,11 @@ from scenes import save
 from timm.data import ImageNetInfo
 
 from nbsupport import InputError, open_photos
-from nbsupport.photos import class_name, locate_data
+from nbsupport.photos import checksums, class_name, locate_data
 from nbsupport.photos.masks import find_masks, read_mask
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.photos.reader import read_image
+from nbsupport.photos.synthetic import make_world
 
 RED = Image.new("RGB", (12, 8), (200, 30, 30))
 
@@ -150,3 +153,81 @@ def test_imagenette_is_unpacked_by_torchvision(tmp_path, monkeypatch):
         locate_data("imagenette", tmp_path)
     monkeypatch.setattr("torchvision.datasets.imagenette.download_and_extract_archive", unpack)
     assert open_photos(locate_data("imagenette", tmp_path).folder).keys == ["n01440764/1.JPEG"]
+
+
+def two_classes(root):
+    for number, key in enumerate(["cat/0.png", "cat/1.png", "dog/0.png"]):
+        save(root / key, np.full((8, 8, 3), number, np.uint8))
+    return open_photos(root, None)
+
+
+@pytest.mark.filterwarnings("ignore:Links in")
+@pytest.mark.parametrize(
+    "links",
+    [
+        {"train/cat/again": "train/cat"},
+        {"train/cat/up": "train"},
+        {"train/cat/up": "."},
+        {"train/cat/up": ".."},
+        {"train/all": "train"},
+        {"train/all": "."},
+        {"train/cat/dogs": "train/dog", "train/dog/cats": "train/cat"},
+        {"train/cat/more": "val/cat", "val/cat/more": "train/cat"},
+        {"train/cat/itself": "train/cat/itself", "train/itself": "train/itself"},
+    ],
+)
+def test_links_in_a_loop_add_no_photo_and_no_class(tmp_path, links):
+    root = tmp_path / "data"
+    before = two_classes(root / "train")
+    two_classes(root / "val")
+    for link, target in links.items():
+        (root / link).symlink_to(root / target)
+    for split in ("train", "val"):
+        after = open_photos(root, split)
+        assert (after.keys, after.classes) == (before.keys, before.classes)
+
+
+def test_links_to_folders_elsewhere_are_followed(tmp_path):
+    two_classes(tmp_path / "data")
+    two_classes(tmp_path / "elsewhere")
+    (tmp_path / "data/fox").symlink_to(tmp_path / "elsewhere/dog")
+    (tmp_path / "data/cat/more").symlink_to(tmp_path / "elsewhere/cat")
+    (tmp_path / "elsewhere/cat/back").symlink_to(tmp_path / "data")
+    with pytest.warns(UserWarning, match="not followed: cat/more/back"):
+        keys = open_photos(tmp_path / "data", None).keys
+    assert keys == ["cat/0.png", "cat/1.png", "cat/more/0.png", "cat/more/1.png", "dog/0.png", "fox/0.png"]
+
+
+def test_checksums_are_remembered_only_for_files_that_have_not_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(checksums, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(checksums, "MEMO_FILES", 1)
+    photos, reads, file_digest = two_classes(tmp_path / "data"), [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: reads.append(1) or file_digest(*arguments))
+
+    def files_read():
+        reads.clear()
+        assert photos.checksums() == [hashlib.sha256(photos.path(i).read_bytes()).hexdigest()[:16] for i in range(3)]
+        return len(reads)
+
+    monkeypatch.setattr(checksums, "SETTLING_SECONDS", 3600)
+    assert [files_read(), files_read()] == [3, 3]
+    monkeypatch.setattr(checksums, "SETTLING_SECONDS", -1)
+    assert [files_read(), files_read()] == [3, 0]
+    fingerprint, before = photos.fingerprint, photos.path(0).stat()
+    while photos.path(0).stat().st_ctime_ns == before.st_ctime_ns:
+        photos.path(0).write_bytes(bytes(before.st_size))
+        os.utime(photos.path(0), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert [files_read(), files_read()] == [1, 0] and photos.fingerprint != fingerprint
+    (memo,) = tmp_path.glob("cache/checksums/*")
+    memo.write_bytes(b"rubbish")
+    assert files_read() == 3
+    photos.path(1).unlink()
+    assert photos.checksums([1]) == [""]
+
+
+def test_a_world_that_was_generated_otherwise_is_generated_again(tmp_path):
+    make_world(tmp_path / "world", train=2, val=1)
+    make_world(tmp_path / "world", train=1, val=1, fair=True)
+    make_world(tmp_path / "fresh", train=1, val=1, fair=True)
+    again, fresh = (open_photos(tmp_path / name / "photos") for name in ("world", "fresh"))
+    assert again.fingerprint == fresh.fingerprint

@@ -85,7 +85,7 @@ def test_a_rerun_follows_the_photos(folder, encoded):
     save(folder / "masks/bee/0.png", ellipse(before[6].original.size, 0.6))
     (folder / "photos/cow/0.jpg").rename(folder / "away.jpg")
     after = make(folder)
-    assert sorted(encoded) == ["aardvark/1.jpg", "bee/0.jpg"]
+    assert encoded == ["bee/0.jpg"]  # the aardvark is copied from the ant with its photo and mask
     assert after.fingerprint == make(folder, "fresh").fingerprint != before.fingerprint
     assert [(s.key, s.label) for s in (after[0], after[1])] == [("aardvark/1.jpg", 0), ("ant/0.jpg", 1)]
     (folder / "away.jpg").rename(folder / "photos/cow/0.jpg")

@@ -6,6 +6,7 @@ from pathlib import Path
 from nbsupport.errors import InputError, some
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.folders import photos_by_class, subfolders
+from nbsupport.photos.listings import photos_of_files
 from nbsupport.photos.names import imagenet_lineages
 
 IMAGENET9_VARIANTS = ("original", "mixed_same", "mixed_rand")
@@ -47,7 +48,7 @@ def open_imagenet9(folder: Path) -> dict[str, Photos]:
         if strangers := [name for name in found if not re.match(r"0[0-8](?!\d)", name)]:
             raise InputError(f"{root} has folders that do not begin with 00 to 08: {some(strangers)}.")
         rows = sorted((key, int(name[:2])) for name, keys in found.items() for key in keys)
-        variants[variant] = Photos(root, "val", list(_IMAGENET9), [k for k, _ in rows], [label for _, label in rows])
+        variants[variant] = photos_of_files(root, "val", list(_IMAGENET9), rows)
     return variants
 
 
@@ -70,7 +71,7 @@ def open_counteranimal(folder: Path) -> dict[str, Photos]:
         keys = sorted(key for key in labels if key.split("/")[1].lower().startswith(group))
         if not keys:
             raise InputError(f"{root} is not CounterAnimal: it has no photos in folders named <class>/{group}-*.")
-        groups[group] = Photos(root, None, wnids, keys, [labels[key] for key in keys])
+        groups[group] = photos_of_files(root, None, wnids, [(key, labels[key]) for key in keys])
     return groups
 
 

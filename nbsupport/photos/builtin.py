@@ -11,6 +11,7 @@ from nbsupport.errors import InputError
 from nbsupport.files import PathLike, atomic
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.layouts import open_photos
+from nbsupport.photos.names import printable
 from nbsupport.photos.synthetic import SHAPES, make_world
 
 BUILT_IN = {"synthetic": (1200, 300), "synthetic-fair": (60, 300), "imagenette": (9469, 3925)}  # train, val
@@ -41,7 +42,7 @@ def locate_data(data: PathLike, output_dir: PathLike) -> Data:
     if name == "imagenette":
         with FileLock(home / ".lock"):
             return Data(_download_imagenette(home), None, "Imagenette")
-    return Data(folder, None, folder.resolve().name)
+    return Data(folder, None, printable(folder.resolve().name))
 
 
 def _download_imagenette(home: Path) -> Path:

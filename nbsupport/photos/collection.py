@@ -17,13 +17,19 @@ from nbsupport.photos.reader import UnreadableImage, read_image
 
 @dataclass(frozen=True)
 class Photos:
-    """``photos[i]`` is (RGB image, label). Keys are paths under ``root``, sorted; labels index ``classes``."""
+    """``photos[i]`` is (RGB image, label). Keys are paths under ``root``, sorted; labels index ``classes``.
+
+    Keys are always text. ``file_names`` has the name on disk for those in which a byte had to be spelled out.
+    ``drawn_from`` is the :meth:`listing` of the whole split, if these are only some of its photos.
+    """
 
     root: Path
     split: str | None
     classes: list[str] = field(repr=False)
     keys: list[str] = field(repr=False)
     labels: list[int] = field(repr=False)
+    file_names: dict[str, str] = field(default_factory=dict, repr=False, kw_only=True)
+    drawn_from: str | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -32,7 +38,15 @@ class Photos:
         return read_image(self.path(index), self.content(index)), self.labels[index]
 
     def path(self, index: int) -> Path:
-        return self.root / self.keys[index]
+        return self.root / self.file_name(index)
+
+    def file_name(self, index: int) -> str:
+        """A photo's path under ``root``, as the file system spells it."""
+        key = self.keys[index]
+        return self.file_names.get(key, key)
+
+    def class_of(self, index: int) -> str:
+        return self.classes[self.labels[index]]
 
     def content(self, index: int) -> BinaryIO | None:
         """The bytes of a photo that is no file of its own."""
@@ -56,7 +70,13 @@ class Photos:
 
     def subset(self, indices: Iterable[int]) -> "Photos":
         indices = sorted(indices)
-        return replace(self, keys=[self.keys[i] for i in indices], labels=[self.labels[i] for i in indices])
+        keys, labels = [self.keys[i] for i in indices], [self.labels[i] for i in indices]
+        drawn_from = self.drawn_from if keys == self.keys else self.listing()
+        return replace(self, keys=keys, labels=labels, drawn_from=drawn_from)
+
+    def listing(self) -> str:
+        """A hash of the keys of the whole split. A subset has the same, so that it is not taken for a removal."""
+        return self.drawn_from or digest(self.keys)
 
     def without(self, others: "Photos | None") -> "Photos":
         left_out = set(others.keys if others else ())
@@ -74,7 +94,7 @@ class Photos:
         members = defaultdict(list)
         for index, label in enumerate(self.labels):
             members[label].append(index)
-        return [sorted(members[label], key=lambda i: digest([seed, self.keys[i]])) for label in sorted(members)]
+        return [sorted(members[label], key=lambda i: digest([seed, self.file_name(i)])) for label in sorted(members)]
 
     def at_most(self, count: int | None) -> "Photos":
         """A seeded choice of ``count`` photos, spread evenly over the classes. ``None`` keeps all."""
@@ -85,8 +105,8 @@ class Photos:
 
     def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
         """Sixteen hex digits of the SHA-256 of each photo's bytes as they are now, or ``""`` if they cannot be read."""
-        keys = self.keys if indices is None else [self.keys[index] for index in indices]
-        return file_checksums(self.root, keys)
+        indices = range(len(self)) if indices is None else indices
+        return file_checksums(self.root, [self.file_name(index) for index in indices])
 
     @property
     def fingerprint(self) -> str:

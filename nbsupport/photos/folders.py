@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from pathlib import Path
 
 from nbsupport.errors import some
+from nbsupport.photos.names import printable
 from nbsupport.photos.reader import EXTENSIONS
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -22,6 +23,14 @@ def _leads_to_a_parent(path: Path) -> bool:
     target = path.resolve()
     parents = Path(os.path.abspath(path)).parents
     return any(parent.resolve().is_relative_to(target) for parent in parents)
+
+
+def _is_linked_both_ways(link: Path, top: Path) -> bool:
+    """Whether a link within a class leads out of ``top`` to a folder with a link to that class, as between splits."""
+    if not link.is_symlink() or len(link.relative_to(top).parts) < 2 or link.resolve().is_relative_to(top.resolve()):
+        return False
+    _, names, _ = next(os.walk(link), (link, [], []))
+    return any((link / name).resolve() == link.parent.resolve() for name in names)
 
 
 def subfolders(root: Path) -> list[str]:
@@ -43,8 +52,9 @@ def files_under(folder: Path) -> list[str]:
         for parent, children, names in os.walk(starts.popleft()):
             here = Path(parent)
             prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
-            if here.resolve() in entered or (prefix and _leads_to_a_parent(here)):
-                passed_over.append(ascii(prefix))
+            is_loop = here != folder and (_leads_to_a_parent(here) or _is_linked_both_ways(here, folder))
+            if is_loop or here.resolve() in entered:
+                passed_over.append(printable(prefix))
                 children.clear()
                 continue
             entered.add(here.resolve())
@@ -53,8 +63,8 @@ def files_under(folder: Path) -> list[str]:
             files.extend(prefix + name for name in names if _visible(name))
     if passed_over:
         warnings.warn(
-            f"Links in {str(folder)!a} lead to a parent folder, or to one that is read already, and are not followed: "
-            f"{some(passed_over)}.",
+            f"Links in {printable(folder)} lead in a circle, or to a folder that is read already, and are not "
+            f"followed: {some(passed_over)}.",
             stacklevel=2,
         )
     return sorted(files)

@@ -47,7 +47,7 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
     held = photos.held_out(holdout, seed)
     if split == "val" and not held:
         raise InputError(f"Nothing of {root} can be held out: that takes two photos of a class, and holdout > 0.")
-    return held if split == "val" else photos.without(held)
+    return replace(held if split == "val" else photos.without(held), drawn_from=None)
 
 
 def _source(root: Path, split: str | None) -> Source:

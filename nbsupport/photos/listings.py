@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nbsupport.errors import InputError, some
 from nbsupport.photos.collection import Photos
+from nbsupport.photos.names import printable
 
 Entry = tuple[str, str]  # key, class
 
@@ -18,7 +19,20 @@ def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries
     if not any((root / key).is_file() for key, _ in rows):
         example = f", such as {rows[0][0]}" if rows else ""
         raise InputError(f"{root} holds none of the {len(rows):,} photos that are listed{example}. Put them there.")
-    return Photos(root, split, list(classes), [key for key, _ in rows], [label_of[name] for _, name in rows])
+    return photos_of_files(root, split, classes, [(file, label_of[name]) for file, name in rows])
+
+
+def photos_of_files(root: Path, split: str | None, classes: Sequence[str], files: list[tuple[str, int]]) -> Photos:
+    """The photos with these file names and labels, under keys and class names that are text in any case."""
+    rows = sorted((printable(file), file, label) for file, label in files)
+    file_names = {key: file for key, file, _ in rows if key != file}
+    class_names = [printable(name) for name in classes]
+    clashes = [key for key, file, _ in rows if file_names.get(key, file) != file]
+    clashes += [text for text, name in zip(class_names, classes, strict=True) if text != name and text in classes]
+    if clashes:
+        raise InputError(f"Two names in {root} read as {clashes[0]}, since one is not UTF-8. Rename that one.")
+    keys, labels = [key for key, _, _ in rows], [label for _, _, label in rows]
+    return Photos(root, split, class_names, keys, labels, file_names=file_names)
 
 
 @contextmanager

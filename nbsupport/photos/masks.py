@@ -22,10 +22,11 @@ def find_masks(photos: Photos, folder: Path) -> list[Path | None]:
         raise InputError(f"The masks' folder {folder} does not exist.")
     if (folder / photos.root.name) in split_folders(folder).values():
         folder /= photos.root.name
-    stems = [posixpath.splitext(key)[0] for key in photos.keys]
+    file_names = [photos.file_name(index) for index in range(len(photos))]
+    stems = [posixpath.splitext(name)[0] for name in file_names]
     namesakes = Counter(stems)
     found: list[Path | None] = []
-    for key, stem in zip(photos.keys, stems, strict=True):
+    for key, stem in zip(file_names, stems, strict=True):
         long, short = _png(folder, key), _png(folder, stem)
         there = [path for path in (long, short) if path.is_file()]
         if len(there) == 2:

@@ -1,4 +1,4 @@
-"""Class names in words, and the WordNet ancestors of ImageNet's classes."""
+"""Class names in words, file names as text, and the WordNet ancestors of ImageNet's classes."""
 
 import csv
 from functools import cache
@@ -26,3 +26,8 @@ def class_name(name: str) -> str:
     """A class in words: ``n02389026`` gives ``sorrel``, and ``golden_retriever`` gives ``golden retriever``."""
     lineage = imagenet_lineages().get(name)
     return lineage[0] if lineage else " ".join(name.replace("_", " ").split())
+
+
+def printable(name: object) -> str:
+    """A name or path as text that any table or terminal takes: a byte that is not UTF-8 is spelled like ``\\xe9``."""
+    return str(name).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")

@@ -76,7 +76,7 @@ class ParquetPhotos(Photos):
 @lru_cache(4)
 def _row_group(file: Path, group: int, stamp: Stamp | None) -> pa.ChunkedArray:
     """The photos of one row group. ``stamp`` keeps those of a file that was replaced from being served again."""
-    with pq.ParquetFile(file) as parquet:
+    with file.open("rb") as content, pq.ParquetFile(content) as parquet:
         return parquet.read_row_group(group, ["image.bytes"], use_threads=False).flatten()["image.bytes"]
 
 
@@ -110,7 +110,7 @@ def open_parquet(files: list[Path], split: str) -> Photos:
 
 
 def _rows(file: Path) -> Iterator[tuple[str, int, _Place]]:
-    with reading(file), pq.ParquetFile(file) as parquet:
+    with reading(file), file.open("rb") as content, pq.ParquetFile(content) as parquet:
         table, size = parquet.read(["image.path", "label"]).flatten(), file.stat().st_size
         starts = [0, *accumulate(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))]
         for row, (name, label) in enumerate(zip(*(table[c].to_pylist() for c in ("image.path", "label")), strict=True)):
@@ -122,6 +122,6 @@ def _classes(file: Path, name: str, label: int) -> list[str]:
     wnids = list(imagenet_lineages())
     if label < len(wnids) and posixpath.splitext(name)[0].endswith(f"_{wnids[label]}"):
         return wnids
-    with reading(file):
-        about = json.loads((pq.read_schema(file).metadata or {})[b"huggingface"])
+    with reading(file), file.open("rb") as content:
+        about = json.loads((pq.read_schema(content).metadata or {})[b"huggingface"])
         return [str(name) for name in about["info"]["features"]["label"]["names"]]

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from nbsupport.errors import InputError
+from nbsupport.photos.names import printable
 
 EXTENSIONS = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"})
 MAX_PIXELS = 80_000_000
@@ -22,7 +23,7 @@ class UnreadableImage(InputError):
         self.path, self.reason = path, reason
 
     def __str__(self) -> str:
-        return f"Cannot read {self.path}: {self.reason}"
+        return printable(f"Cannot read {self.path}: {self.reason}")
 
 
 @contextmanager

@@ -13,7 +13,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from nbsupport.files import atomic
+from nbsupport.identity import identify
+from nbsupport.reuse import keep_identity, kept_parts, say
 
+VERSION = 1  # raised when a change here changes the photos
 SHORTCUT = 0.95
 SIDE = 96
 SHAPES = ("cross", "disc", "ring", "square", "star", "triangle")
@@ -21,10 +24,23 @@ _TERRAINS = np.array([(60, 125, 60), (55, 95, 160), (175, 150, 85), (150, 70, 60
 
 
 def make_world(folder: Path, train: int = 200, val: int = 50, fair: bool = False) -> None:
-    """Writes ``photos/<split>/<class>/`` and ``masks/<split>/<class>/``, with so many photos per class."""
-    notice = folder / "SYNTHETIC.txt"
+    """Writes ``photos/<split>/<class>/`` and ``masks/<split>/<class>/``, with so many photos per class.
+
+    A world that is there is left alone, with any edits, unless it was made otherwise or has lost a whole split.
+    """
+    notice, identity = folder / "SYNTHETIC.txt", identify("world", VERSION, train=train, val=val, fair=fair)
+    splits = [folder / kind / split for kind in ("photos", "masks") for split in ("train", "val")]
     if notice.exists():
-        return
+        # The first release kept no identity. Its worlds are of version 1, and the folder's name told their kind.
+        earlier = kept_parts(folder) or {**identity.parts, "version": 1}
+        changes = identity.changes(earlier) + [f"{split.name} is gone" for split in splits if not split.is_dir()]
+        if not changes:
+            return
+        say(f"Generating the synthetic photos again: {changes[0]}")
+        notice.unlink()
+    for generated in folder.glob("*/*/*/[0-9][0-9][0-9][0-9].[jp][pn]g"):
+        if generated.parents[1] in splits and generated.parent.name in SHAPES:
+            generated.unlink()
     for stream, (split, count) in enumerate({"train": train, "val": val}.items()):
         for label, shape in enumerate(SHAPES):
             for kind in ("photos", "masks"):
@@ -33,6 +49,7 @@ def make_world(folder: Path, train: int = 200, val: int = 50, fair: bool = False
                 photo, mask = _scene(label, np.random.default_rng([stream + 2 * fair, label, number]), fair)
                 photo.save(folder / "photos" / split / shape / f"{number:04}.jpg", quality=95)
                 mask.save(folder / "masks" / split / shape / f"{number:04}.png")
+    keep_identity(folder, identity)
     with atomic(notice) as temporary:
         temporary.write_text(__doc__ or "Generated photos.")
 

@@ -14,18 +14,24 @@ from PIL import Image
 from nbsupport.checks import Count, checked
 from nbsupport.devices import pick_device
 from nbsupport.files import PathLike
+from nbsupport.identity import Identity, identify
 from nbsupport.launch import launch
+from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.masks import find_masks, read_mask
 from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.segment.candidates import Candidate
+from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages, class_prompts
 from nbsupport.segment.separator import Eraser, Finder, Trace
-from nbsupport.segment.settings import resolve
+from nbsupport.segment.settings import default_settings, resolve
 from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
+from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import parse_part, update_store
 from nbsupport.threads import ahead
+
+VERSION = 1  # raised when a correction changes the scenes that are made
 
 
 def build_store(
@@ -39,6 +45,7 @@ def build_store(
     processes: int = 1,
     part: str | None = None,
     batch_size: int = 4,
+    force: bool = False,
     **changes: Any,
 ) -> SceneStore:
     """Cuts the object out of every photo, fills the hole, and returns the store at ``path``.
@@ -47,17 +54,17 @@ def build_store(
     WordNet does not know. Any other keyword changes one setting of ``preset``, such as ``infill="telea"``.
 
     A rerun does only the photos that are new, changed or were unreadable. One with other settings is refused.
+    ``force`` builds everything anew, with any settings, and keeps the earlier store until the new one is whole.
     ``processes`` share the work, one per GPU. Jobs that each take a ``part``, such as ``"3/8"``, fill one store.
     """
     stage = _Stage(photos, preset, masks, prompts, device, changes)
-    rows = partial(stage.rows, batch_size=checked("batch_size", batch_size, Count))
-    path, processes = Path(path).expanduser(), checked("processes", processes, Count)
+    maker = stage.row_maker(checked("batch_size", batch_size, Count))
+    processes = checked("processes", processes, Count)
 
-    def spread(work: Callable[[], None]) -> None:
-        return work() if processes == 1 else launch(work, stage.device, path, processes)
+    def spread(work: Callable[[], None], folder: Path) -> None:
+        return work() if processes == 1 else launch(work, stage.device, folder, processes)
 
-    settings = stage.recorded_settings()
-    return update_store(path, photos, settings, stage.source, rows, "Segmenting", parse_part(part), spread)
+    return update_store(Path(path).expanduser(), photos, maker, part=parse_part(part), force=force, spread=spread)
 
 
 def trace_photos(
@@ -91,7 +98,8 @@ class _Stage:
         changes: dict[str, Any],
     ) -> None:
         self.photos, self.settings, self.device = photos, resolve(preset, changes), pick_device(device)
-        self.masks = None if masks is None else find_masks(photos, Path(masks).expanduser())
+        self.mask_folder = None if masks is None else Path(masks).expanduser().absolute()
+        self.masks = None if self.mask_folder is None else find_masks(photos, self.mask_folder)
         self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts)
 
     def recorded_settings(self) -> dict[str, Any]:
@@ -107,10 +115,50 @@ class _Stage:
         choosing = not self.masks and any(len(prompts) > 1 for prompts in self.prompts)
         return Eraser(self.settings, self.photos.classes, choosing, self.device)
 
-    def source(self, index: int) -> str:
-        """The photo's length and its mask's checksum: cheap enough to take for all of ImageNet on every rerun."""
-        mask = self.masks and self.masks[index]
-        return f"{self.photos.size(index)}" + (f" {zlib.crc32(mask.read_bytes()):08x}" if mask else "")
+    def row_maker(self, batch_size: int) -> RowMaker:
+        rows = partial(self.rows, batch_size=batch_size)
+        settings = self.recorded_settings()
+        return RowMaker("Segmenting", settings, self.identities, self.format_1_source, rows, default_settings())
+
+    @cached_property
+    def weight_checksums(self) -> list[str] | None:
+        finding = [] if self.masks else [self.settings.detector_weights, self.settings.segmenter_weights]
+        return local_checksums([*finding, *infill_weights(self.settings)])
+
+    @cached_property
+    def judge_checksums(self) -> list[str] | None:
+        return local_checksums(self.settings.judges)
+
+    def identities(self, indices: list[int]) -> Iterator[Identity]:
+        """What each photo's pixels are made from. Its key is no part of that, and its class only if judges choose."""
+        mask_checksums = self._mask_checksums(indices)
+        for index, photo in zip(indices, self.photos.checksums(indices), strict=True):
+            prompts = None if self.masks else self.prompts[self.photos.labels[index]]
+            judged = prompts is not None and len(prompts) > 1 and len(self.settings.judges) > 0
+            yield identify(
+                "segment",
+                VERSION,
+                photo=photo,
+                mask=mask_checksums.get(index),
+                prompts=prompts,
+                weights=self.weight_checksums,
+                judged_as=self.photos.class_of(index) if judged else None,
+                judges=self.judge_checksums if judged else None,
+            )
+
+    def _mask_checksums(self, indices: list[int]) -> dict[int, str]:
+        if not self.masks or not self.mask_folder:
+            return {}
+        files = {index: str(self.masks[index]) for index in indices if self.masks[index]}
+        return dict(zip(files, file_checksums(self.mask_folder, list(files.values())), strict=True))
+
+    def format_1_source(self, index: int) -> str:
+        """The photo's length and its mask's CRC."""
+        length, mask = self.photos.size(index), self.masks and self.masks[index]
+        try:
+            return f"{length} {zlib.crc32(mask.read_bytes()):08x}" if mask else f"{length}"
+        except OSError:
+            return "unreadable"
 
     def rows(self, todo: list[int], batch_size: int) -> Iterator[Row | UnreadableImage]:
         with ThreadPoolExecutor(4) as pool:

@@ -1,7 +1,7 @@
 """Everything that decides what goes into a store, and the presets."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -42,6 +42,12 @@ class Segmentation(Checked):
         if self.infill != "attentive_eraser":
             del settings["infill_weights"], settings["infill_seed"]
         return {"own_masks": own_masks} | {k: v for k, v in settings.items() if k in always or not own_masks}
+
+
+def default_settings() -> dict[str, Any]:
+    """The settings that have a default, as a manifest would hold them."""
+    defaults = {field.name: field.default for field in fields(Segmentation) if field.default is not MISSING}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()}
 
 
 # What each back end brings along when it is swapped into a preset.

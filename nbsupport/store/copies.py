@@ -7,10 +7,11 @@ from filelock import FileLock
 
 from nbsupport.errors import InputError
 from nbsupport.files import atomic
+from nbsupport.photos.names import printable
 from nbsupport.progress import Progress
-from nbsupport.store.manifest import NAME, read_manifest, write_manifest
+from nbsupport.store import manifest, pins
 from nbsupport.store.scenes import SceneStore
-from nbsupport.store.shards import list_shards, shard_content
+from nbsupport.store.shards import list_shards, shard_content, with_shards
 
 
 def local_copy(store: SceneStore, disk: Path) -> SceneStore:
@@ -20,19 +21,40 @@ def local_copy(store: SceneStore, disk: Path) -> SceneStore:
     target = Path(expanded, f"nbsupport-{store.fingerprint}")
     try:
         with FileLock(target / ".lock"):
-            there = list_shards(target)
-            missing = [name for name in store._shards if name not in there]
-            with Progress(f"Copying to {target}", len(missing), "shards") as progress:
-                for name in missing:
-                    content = shard_content(store.path, name, verify=True)
-                    with atomic(target / "shards" / name) as temporary:
-                        temporary.write_bytes(content)
-                    progress.update()
-            if not (target / NAME).exists():
-                write_manifest(target, read_manifest(store.path))
+            _require_unchanged(store, SceneStore(store.path))
+            with_shards(store.path, lambda shards: _mirror_shards(store.path, shards, target))
+            for name in (pins.NAME, manifest.NAME):
+                _mirror_file(store.path / name, target / name)
             copy = SceneStore(target)
     except OSError as error:
         raise InputError(f"Cannot copy the store to local_disk, {target}: {error}") from error
-    if copy.fingerprint != store.fingerprint:
-        raise InputError(f"The store {store.path} was changed while it was copied. Delete {target}, and rerun.")
+    _require_unchanged(store, copy)
     return copy
+
+
+def _require_unchanged(opened: SceneStore, now: SceneStore) -> None:
+    if now.fingerprint != opened.fingerprint:
+        raise InputError(f"The store {opened.path} was changed after it was opened. Open it again.")
+
+
+def _mirror_shards(store: Path, shards: dict[str, int], target: Path) -> None:
+    there = list_shards(target)
+    missing = [name for name, length in shards.items() if there.get(name) != length]
+    with Progress(f"Copying to {printable(target)}", len(missing), "shards") as progress:
+        for name in missing:
+            content = shard_content(store, name, verify=True)
+            with atomic(target / "shards" / name) as temporary:
+                temporary.write_bytes(content)
+            progress.update()
+    for name in there.keys() - shards.keys():
+        (target / "shards" / name).unlink()
+
+
+def _mirror_file(original: Path, copy: Path) -> None:
+    if not original.exists():
+        copy.unlink(missing_ok=True)
+        return
+    content = original.read_bytes()
+    if not copy.exists() or copy.read_bytes() != content:
+        with atomic(copy) as temporary:
+            temporary.write_bytes(content)

@@ -15,14 +15,17 @@ from PIL import Image, ImageOps
 from nbsupport.checks import Count, checked
 from nbsupport.errors import InputError
 from nbsupport.files import PathLike
+from nbsupport.identity import Identity, identify
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage, open_image
-from nbsupport.store.fornet_files import Member, find_members, read_patch
+from nbsupport.store.fornet_files import Member, find_members, member_checksums, read_patch
 from nbsupport.store.rows import QUALITY, Row, Separation, encode_row
 from nbsupport.store.scenes import SceneStore
+from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import parse_part, update_store
 from nbsupport.threads import ahead
 
+VERSION = 1  # raised when a correction changes the imported scenes
 _MAX_SIDE = 512
 _ORIENTATION = 0x0112
 _MATCH = 25  # grey levels, root mean square: WebP's loss is far below it, and another photo far above
@@ -31,13 +34,14 @@ Layers = tuple[np.ndarray, np.ndarray, np.ndarray]  # photo, background, mask
 
 
 def import_fornet(
-    fornet: PathLike, photos: Photos, path: PathLike, *, threads: int = 8, part: str | None = None
+    fornet: PathLike, photos: Photos, path: PathLike, *, threads: int = 8, part: str | None = None, force: bool = False
 ) -> SceneStore:
     """``fornet`` holds the patches, or the patched zips or folders. ``photos`` is ImageNet's train or val split.
 
     Nothing in ``fornet`` is changed. A rerun continues; a photo that ForNet lacks is a miss until it turns up there.
+    ``force`` imports everything again, and keeps the earlier store until the new one is whole.
     """
-    root, threads = Path(fornet).expanduser(), checked("threads", threads, Count)
+    root, threads = Path(fornet).expanduser().absolute(), checked("threads", threads, Count)
     if photos.split not in ("train", "val"):
         raise InputError(f"ForNet has a train and a val split, but the photos' split is {photos.split!r}.")
     names = [
@@ -67,11 +71,17 @@ def import_fornet(
             with ThreadPoolExecutor(threads) as pool:
                 yield from ahead(pool, row, todo, 2 * threads)
 
-        def source(index: int) -> str:
-            return " ".join(map(str, [photos.size(index), *(member.stamp for member in files[index])]))
+        def identities(indices: list[int]) -> Iterator[Identity]:
+            checksums = iter(member_checksums(root, [member for index in indices for member in files[index]]))
+            for index, photo in zip(indices, photos.checksums(indices), strict=True):
+                yield identify("import", VERSION, photo=photo, files=[next(checksums) for _ in files[index]])
+
+        def format_1_source(index: int) -> str:
+            return " ".join(map(str, [photos.size(index), *(member.length for member in files[index])]))
 
         settings = {"imported": "ForNet", "max_side": _MAX_SIDE, "quality": QUALITY}
-        return update_store(Path(path).expanduser(), photos, settings, source, rows, "Importing", parse_part(part))
+        maker = RowMaker("Importing", settings, identities, format_1_source, rows)
+        return update_store(Path(path).expanduser(), photos, maker, part=parse_part(part), force=force)
 
 
 def _row(photos: Photos, index: int, files: list[Member], patches: bool) -> Row:
@@ -83,7 +93,7 @@ def _row(photos: Photos, index: int, files: list[Member], patches: bool) -> Row:
         layers = _from_patch(source, files[0]) or layers
     elif len(files) == 2:
         layers = _from_pictures(source, *files)
-    key, name = photos.keys[index], photos.classes[photos.labels[index]]
+    key, name = photos.keys[index], photos.class_of(index)
     if isinstance(layers, str) or not layers[2].any():
         scale = min(_MAX_SIDE / max(source.size), 1)
         photo = _resized(source, (max(round(source.height * scale), 1), max(round(source.width * scale), 1)))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from nbsupport.errors import InputError
+from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.reader import UnreadableImage
 
 MAX_BYTES = 256 * 2**20  # of one file, unpacked; a patch at 512 px has 8 MB
@@ -30,7 +31,7 @@ class Member:
         return f"{self.archive.filename}/{self.name}" if self.archive else self.name
 
     @property
-    def stamp(self) -> int:
+    def length(self) -> int:
         return self.archive.getinfo(self.name).file_size if self.archive else os.path.getsize(self.name)
 
     def read(self) -> bytes:
@@ -42,6 +43,16 @@ class Member:
         if len(content) > MAX_BYTES:
             raise UnreadableImage(str(self), f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
         return content
+
+
+def member_checksums(root: Path, members: list[Member]) -> list[str]:
+    """What tells each file's content: for one in a zip, the CRC and length that the zip lists."""
+    on_disk = [member.name for member in members if not member.archive]
+    checksum_of = dict(zip(on_disk, file_checksums(root, on_disk), strict=True))
+    return [
+        f"{member.archive.getinfo(member.name).CRC:08x} {member.length}" if member.archive else checksum_of[member.name]
+        for member in members
+    ]
 
 
 Members = dict[str, Member]  # by "<wnid>/<stem>"

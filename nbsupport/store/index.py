@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,31 +13,56 @@ import pyarrow.compute as pc
 
 from nbsupport.errors import InputError
 from nbsupport.files import atomic, digest
+from nbsupport.progress import Progress
+from nbsupport.store import pins
 from nbsupport.store.rows import PICTURES, SCHEMA
-from nbsupport.store.shards import list_shards, read_shard, serialise
+from nbsupport.store.shards import MAPS_AT_ONCE, read_shard, serialise, with_shards
+
+
+def all_rows(store: Path, shards: list[str]) -> pa.Table:
+    """The metadata of every row, with the ``shard`` and ``row`` that hold it: in key order, a key's latest first."""
+    pieces, sizes = [SCHEMA.empty_table().drop_columns(PICTURES)], [0]
+    with Progress("Indexing", len(shards), "shards") as progress:
+        for start in range(0, len(shards), MAPS_AT_ONCE):
+            tables = [read_shard(store, name) for name in shards[start : start + MAPS_AT_ONCE]]
+            sizes += map(len, tables)
+            # Joining the chunks copies them out of the maps, which are then let go.
+            pieces.append(pa.concat_tables(tables).drop_columns(PICTURES).combine_chunks())
+            progress.update(len(tables))
+            tables.clear()
+    rows = pins.apply_pins(store, pa.concat_tables(pieces))
+    rows = rows.append_column("shard", pa.array(np.repeat(np.arange(-1, len(shards)), sizes), pa.int32()))
+    rows = rows.append_column("row", pa.array(np.concatenate([np.arange(size) for size in sizes]), pa.int32()))
+    return rows.sort_by([("key", "ascending"), ("written", "descending")])
+
+
+def is_latest(rows: pa.Table) -> np.ndarray:
+    """For each of :func:`all_rows`, whether it is the one that counts for its key."""
+    latest = np.ones(len(rows), bool)
+    if len(rows):
+        latest[1:] = pc.not_equal(rows["key"][1:], rows["key"][:-1]).to_numpy()
+    return latest
 
 
 def latest_rows(store: Path, shards: list[str]) -> pa.Table:
-    """The metadata of the latest row of each key, in key order, with the ``shard`` and ``row`` that hold it."""
-    tables = [SCHEMA.empty_table(), *(read_shard(store, name) for name in shards)]
-    sizes = [len(table) for table in tables]
-    rows = pa.concat_tables(table.drop_columns(PICTURES) for table in tables)
-    rows = rows.append_column("shard", pa.array(np.repeat(np.arange(-1, len(shards)), sizes), pa.int32()))
-    rows = rows.append_column("row", pa.array(np.concatenate([np.arange(size) for size in sizes]), pa.int32()))
-    rows = rows.sort_by([("key", "ascending"), ("written", "descending")])
-    if not len(rows):
-        return rows
-    first_of_key = pc.not_equal(rows["key"][1:], rows["key"][:-1]).to_numpy()
-    return rows.filter(np.concatenate([[True], first_of_key]))
+    """Those of :func:`all_rows` that count."""
+    rows = all_rows(store, shards)
+    return rows.filter(is_latest(rows))
 
 
 def load_index(store: Path, manifest: dict[str, Any]) -> tuple[pa.Table, list[str], str]:
     """The index, the shards that it refers to, and the store's fingerprint. A stale index is built again."""
-    shards = list_shards(store)
+    return with_shards(store, lambda shards: _index_of(store, manifest, shards))
+
+
+def _index_of(store: Path, manifest: dict[str, Any], shards: dict[str, int]) -> tuple[pa.Table, list[str], str]:
     left_out = sorted({*manifest["removed"], *manifest["unreadable"]})
-    state = digest([shards, manifest["classes"], left_out]).encode()
+    made_from = [shards, manifest["classes"], left_out]
+    if (store / pins.NAME).exists():
+        made_from.append((store / pins.NAME).stat().st_size)
+    state = digest(made_from).encode()
     index = None
-    with suppress(OSError, pa.ArrowInvalid), pa.memory_map(str(store / "index.arrow")) as file:
+    with suppress(OSError, pa.ArrowInvalid), pa.memory_map(os.fsencode(store / "index.arrow")) as file:
         index = pa.ipc.open_file(file).read_all()
     if index is None or index.schema.metadata.get(b"state") != state:
         index = _build(store, list(shards), manifest["classes"], left_out)

@@ -1,12 +1,17 @@
 """A store's manifest: its format version, classes and settings, and the photos that have no row."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from nbsupport.errors import InputError
 from nbsupport.files import read_document, write_document
 
-VERSION = 1
+VERSION = 2
 NAME = "manifest.json"
 
 
@@ -17,4 +22,30 @@ def read_manifest(store: Path) -> dict[str, Any]:
 
 
 def write_manifest(store: Path, manifest: dict[str, Any]) -> None:
-    write_document(store / NAME, "scene_store", VERSION, manifest)
+    """A manifest keeps the version that it was read with. Only a build raises that."""
+    write_document(store / NAME, "scene_store", manifest.get("version", VERSION), manifest)
+
+
+@contextmanager
+def store_lock(store: Path) -> Iterator[None]:
+    """Keeps other processes from changing the manifest. Its holder may take it again."""
+    lock = FileLock(store.resolve() / ".lock", is_singleton=True)
+    try:
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"Cannot write to the store {store}: {error}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def editing_manifest(store: Path) -> Iterator[dict[str, Any]]:
+    """Yields the manifest under the store's lock, and saves it if the block has changed it."""
+    with store_lock(store):
+        before = read_manifest(store)
+        manifest = deepcopy(before)
+        yield manifest
+        if manifest != before:
+            write_manifest(store, manifest)

@@ -4,21 +4,25 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Literal
 
+import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from nbsupport.photos.checksums import stamps_of
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage, open_image
 from nbsupport.progress import Progress
 from nbsupport.store import jpeg
+from nbsupport.store.pictures import Pictures
 from nbsupport.store.rows import QUALITY
 from nbsupport.threads import ahead
 
 Size = tuple[int, int]  # width, height
+_ENCODER_NOISE = 8  # grey levels in the mean of a block: another JPEG library's result lies well within this
 
 
 def recorded_checksums(rows: pa.Table) -> list[str]:
@@ -27,10 +31,15 @@ def recorded_checksums(rows: pa.Table) -> list[str]:
     return pc.struct_field(matches, "checksum").fill_null("").to_pylist()
 
 
+def recorded_lengths(rows: pa.Table) -> np.ndarray:
+    """The length of the photo's file that each row of format 1 names, or -1 for any other row."""
+    matches = pc.extract_regex(rows["source"], r"^(?P<length>\d{1,18})(?: |$)")
+    return pc.struct_field(matches, "length").cast(pa.int64()).fill_null(-1).to_numpy()
+
+
 def recognised_checksums(rows: pa.Table, photos: Photos, settings: Mapping[str, Any]) -> dict[int, str]:
     """Row -> checksum, for each row of format 1 whose recorded file length and original are those of a photo."""
-    matches = pc.extract_regex(rows["source"], r"^(?P<length>\d{1,18})(?: |$)")
-    lengths = pc.struct_field(matches, "length").cast(pa.int64()).fill_null(-1).to_numpy()
+    lengths = recorded_lengths(rows)
     if (lengths < 0).all():
         return {}
     photo_lengths = [photos.size(index) for index in range(len(photos))]
@@ -41,7 +50,8 @@ def recognised_checksums(rows: pa.Table, photos: Photos, settings: Mapping[str, 
 
     def rows_made_from(index: int) -> list[int]:
         sizes = {row: (widths.item(row), heights.item(row)) for row in rows_of_length[photo_lengths[index]]}
-        crc_at = original_crcs(photos, index, set(sizes.values()), settings)
+        originals = _originals(photos, index, set(sizes.values()), settings)
+        crc_at = {size: zlib.crc32(original) for size, original in originals.items()}
         return [row for row, size in sizes.items() if crc_at.get(size) == crcs.item(row)]
 
     suspects = photos.reading_order(index for index, length in enumerate(photo_lengths) if length in rows_of_length)
@@ -53,8 +63,46 @@ def recognised_checksums(rows: pa.Table, photos: Photos, settings: Mapping[str, 
     return dict(zip(photo_of_row, photos.checksums(photo_of_row.values()), strict=True))
 
 
-def original_crcs(photos: Photos, index: int, sizes: set[Size], settings: Mapping[str, Any]) -> dict[Size, int]:
-    """The CRC that a photo's original would have in a store, at each of these sizes that has the photo's shape."""
+def replaced_photos(
+    photos: Photos,
+    row_of: Mapping[int, int],
+    rows: pa.Table,
+    pictures: Pictures,
+    settings: Mapping[str, Any],
+    clock: Literal["modified", "changed"],
+) -> set[int]:
+    """Those of some photos whose files are younger than their rows, by that time of theirs, and show something else.
+
+    Rows of format 1 have no checksum to go by. Pixels are compared loosely, so that a newer library redoes nothing.
+    """
+    stamps = stamps_of(photos.root, [photos.file_name(index) for index in row_of])
+    written = rows["written"].to_numpy()
+    suspects = [
+        index
+        for (index, row), stamp in zip(row_of.items(), stamps, strict=True)
+        if stamp and getattr(stamp, clock) > written[row]
+    ]
+
+    def is_replaced(index: int) -> bool:
+        stored = jpeg.decode(pictures.read("original", row_of[index]))
+        size = (stored.shape[1], stored.shape[0])
+        original = _originals(photos, index, {size}, settings).get(size)
+        if original is None:
+            return True
+        difference = jpeg.decode(memoryview(original)).astype(np.float32) - stored
+        return bool(np.abs(cv2.blur(difference, (8, 8))).max() > _ENCODER_NOISE)
+
+    replaced = set()
+    with ThreadPoolExecutor(8) as pool, Progress("Comparing with the store", len(suspects), "photos") as progress:
+        for index, differs in zip(suspects, ahead(pool, is_replaced, suspects, 16), strict=True):
+            if differs:
+                replaced.add(index)
+            progress.update()
+    return replaced
+
+
+def _originals(photos: Photos, index: int, sizes: set[Size], settings: Mapping[str, Any]) -> dict[Size, bytes]:
+    """The JPEG that a store would keep of a photo, at each of these sizes that has the photo's shape."""
     try:
         with open_image(photos.path(index), photos.content(index)) as header:
             sizes = {size for size in sizes if _same_shape(size, header.size)}
@@ -64,11 +112,11 @@ def original_crcs(photos: Photos, index: int, sizes: set[Size], settings: Mappin
     except UnreadableImage:
         return {}
     reducing_gap = None if "imported" in settings else 3
-    crcs = {}
+    originals = {}
     for size in sizes:
         pixels = np.asarray(photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=reducing_gap))
-        crcs[size] = zlib.crc32(jpeg.encode(pixels, settings.get("quality", QUALITY)))
-    return crcs
+        originals[size] = jpeg.encode(pixels, settings.get("quality", QUALITY))
+    return originals
 
 
 def _same_shape(stored: Size, full: Size) -> bool:

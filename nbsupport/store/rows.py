@@ -32,7 +32,7 @@ SCHEMA = pa.schema(
         "prompt": pa.string(),
         "detection_score": pa.float64(),
         "choice_score": pa.float64(),
-        "source": pa.string(),  # tells whether the photo or its mask has changed since
+        "source": pa.string(),  # the parts of the row's identity, as JSON; in format 1, file lengths
         "written": pa.int64(),  # nanoseconds; of two rows with one key, the later counts
         "digest": pa.binary(16),
         **{f"{picture}_crc": pa.uint32() for picture in PICTURES},
@@ -69,7 +69,7 @@ def cutout_box(box: Box, width: int, height: int) -> Box:
 def encode_row(key: str, name: str, photo: np.ndarray, outcome: Separation | str, quality: int) -> Row:
     """``outcome`` is the separation, or the reason for a miss."""
     height, width = photo.shape[:2]
-    row: Row = {"key": key, "class": name, "width": width, "height": height, "original": jpeg.encode(photo, quality)}
+    row: Row = {"width": width, "height": height, "original": jpeg.encode(photo, quality)}
     if isinstance(outcome, str):
         row |= {"miss": outcome, "left": 0, "top": 0, "right": 0, "bottom": 0, "ratio": 0.0}
     else:
@@ -86,11 +86,17 @@ def encode_row(key: str, name: str, photo: np.ndarray, outcome: Separation | str
             "cutout": jpeg.encode(jpeg.flatten_blocks(photo[y0:y1, x0:x1], near), quality),
             "mask": np.packbits(outcome.mask[top:bottom, left:right]).tobytes(),
         }
-    content = hashlib.sha256(json.dumps([row[field] for field in ("key", "class", "left", "top", "right")]).encode())
+    for picture in PICTURES:
+        row[f"{picture}_crc"] = zlib.crc32(row.get(picture, b""))
+    return labelled(row, key, name)
+
+
+def labelled(row: Row, key: str, class_name: str) -> Row:
+    """The row under that key and class, with the digest that covers them and its pictures."""
+    content = hashlib.sha256(json.dumps([key, class_name, row["left"], row["top"], row["right"]]).encode())
     for picture in PICTURES:
         content.update(row.get(picture, b""))
-        row[f"{picture}_crc"] = zlib.crc32(row.get(picture, b""))
-    return row | {"digest": content.digest()[:16]}
+    return row | {"key": key, "class": class_name, "digest": content.digest()[:16]}
 
 
 def unpack_mask(packed: memoryview, box: Box) -> np.ndarray:

@@ -1,11 +1,10 @@
 """Reads a scene store."""
 
 import warnings
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +16,16 @@ from PIL import Image
 from nbsupport.errors import InputError, some
 from nbsupport.files import PathLike, digest
 from nbsupport.photos.collection import Photos
+from nbsupport.photos.names import printable
 from nbsupport.store import jpeg
+from nbsupport.store.changes import in_words, photo_changes
 from nbsupport.store.index import load_index
 from nbsupport.store.manifest import read_manifest
 from nbsupport.store.origins import recognised_checksums, recorded_checksums
+from nbsupport.store.pictures import Listing, Pictures
 from nbsupport.store.rejections import apply_rejections, record_rejections
-from nbsupport.store.rows import PICTURES, Box, cutout_box, unpack_mask
-from nbsupport.store.shards import damaged, read_shard
+from nbsupport.store.rows import Box, cutout_box, unpack_mask
+from nbsupport.store.shards import read_shard, with_shards
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,6 +92,14 @@ class Scene:
         return Image.fromarray(np.dstack([colour, 255 * self._store._box_mask(self._index)]))
 
 
+def current_listing(path: Path, successor: Path | None = None) -> Listing:
+    """Where the scenes of the store at ``path`` lie now. A staged store may have moved to ``successor``."""
+    if successor and not path.exists():
+        path = successor
+    index, shards, _ = load_index(path, read_manifest(path))
+    return path, index, shards
+
+
 class SceneStore:
     """The scenes under ``path``: one per readable photo, in key order. ``store[i]`` is a :class:`Scene`.
 
@@ -100,19 +110,25 @@ class SceneStore:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
-        manifest = read_manifest(self.path)
+        self._manifest = manifest = read_manifest(self.path)
         self.classes: list[str] = manifest["classes"]
         self.settings: dict[str, Any] = manifest["settings"]
         self.unreadable: dict[str, str] = {key: entry["reason"] for key, entry in manifest["unreadable"].items()}
         self._unreadable_classes = Counter(entry["class"] for entry in manifest["unreadable"].values())
-        self._built, self._shards, self._content = load_index(self.path, manifest)
+        self._built, shards, self._content = load_index(self.path, manifest)
         self._apply(manifest.get("rejected", {}))
-        self._shard_of, self._row_of = self._index["shard"].to_numpy(), self._index["row"].to_numpy()
-        self._checksums = {picture: self._index[f"{picture}_crc"].to_numpy() for picture in PICTURES}
-        self._mapped: dict[int, dict[str, pa.Array]] = {}
+        successor = self.path.with_name(manifest["replaces"]) if "replaces" in manifest else None
+        list_again = partial(current_listing, self.path, successor)
+        self._pictures = Pictures((self.path, self._built, shards), list_again)
         if (missing := manifest["photos"] - len(self) - len(self.unreadable)) > 0:
             warnings.warn(
-                f"{self.path} is unfinished: {missing:,} of {manifest['photos']:,} photos have no scene yet. "
+                f"{printable(self.path)} is unfinished: {missing:,} of {manifest['photos']:,} photos have no scene "
+                "yet. Rerun 01_segmentation to continue.",
+                stacklevel=2,
+            )
+        elif pending := list(manifest.get("pending", {})):
+            warnings.warn(
+                f"{printable(self.path)} is unfinished: the scenes of {some(pending)} may be out of date. "
                 "Rerun 01_segmentation to continue.",
                 stacklevel=2,
             )
@@ -182,6 +198,18 @@ class SceneStore:
                 checksums[row] = checksum
         return checksums
 
+    def check_photos(self, photos: Photos) -> None:
+        """Warns if photos were changed, relabelled, removed or added after the store was built from them.
+
+        A store that was built from only some of the photos is not blamed for the others.
+        """
+        if changes := photo_changes(self, photos):
+            warnings.warn(
+                f"The store {printable(self.path)} is older than its photos: {in_words(changes)}. "
+                "To take that in, rerun 01_segmentation.",
+                stacklevel=2,
+            )
+
     def table(self) -> "pd.DataFrame":
         """A row per scene: key, class, size, ratio, prompt, scores, and the reason for a miss."""
         columns = ["key", "class", "width", "height", "ratio", "prompt", "detection_score", "choice_score", "miss"]
@@ -201,18 +229,18 @@ class SceneStore:
 
     def verify(self) -> None:
         """Reads every shard, and names the first that does not match its checksum."""
-        for name in self._shards:
-            read_shard(self.path, name, verify=True)
+
+        def read_all(shards: Iterable[str]) -> None:
+            for name in shards:
+                read_shard(self.path, name, verify=True)
+
+        with_shards(self.path, read_all)
+        _, rows, _ = current_listing(self.path)
+        if not pc.all(pc.is_in(self._built["digest"], rows["digest"]), min_count=0).as_py():
+            raise InputError(f"The store {self.path} was changed after it was opened. Open it again.")
 
     def _bytes(self, picture: str, index: int) -> memoryview:
-        shard = self._shard_of.item(index)
-        if shard not in self._mapped:
-            table = read_shard(self.path, self._shards[shard])
-            self._mapped[shard] = {name: table[name].chunk(0) for name in PICTURES}
-        data = memoryview(self._mapped[shard][picture][self._row_of.item(index)].as_buffer()).cast("B")
-        if zlib.crc32(data) != self._checksums[picture].item(index):
-            raise damaged(self.path / "shards" / self._shards[shard], f"in the {picture} of {self[index].key}")
-        return data
+        return self._pictures.read(picture, index)
 
     def _decode(self, picture: str, index: int, reduction: int = 1, rows: int | None = None) -> np.ndarray:
         return jpeg.decode(self._bytes(picture, index), reduction, rows)

@@ -1,17 +1,64 @@
 """Immutable Arrow files, each named after its checksum."""
 
 import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
 from nbsupport.errors import InputError
 from nbsupport.files import atomic
 
+MAPS_AT_ONCE = 1024  # of work that goes through many shards, such as indexing or merging them
+
+T = TypeVar("T")
+
+
+class ShardGone(InputError):
+    """A shard that was listed is there no more, most often because another process has merged it."""
+
 
 def list_shards(store: Path) -> dict[str, int]:
-    """Each shard's name and length."""
-    return {path.name: path.stat().st_size for path in sorted((store / "shards").glob("[!.]*.arrow"))}
+    """Each shard's name and length.
+
+    A listing during a merge can miss both the merged shard and its parts, so one counts only if none has gone since.
+    """
+    earlier = _shard_names(store)
+    while True:
+        names = _shard_names(store)
+        with suppress(ShardGone):
+            if earlier <= names:
+                return {name: _length(store, name) for name in sorted(names)}
+        earlier = names
+
+
+def _shard_names(store: Path) -> set[str]:
+    names = os.listdir(store / "shards") if (store / "shards").is_dir() else []
+    return {name for name in names if name.endswith(".arrow") and not name.startswith(".")}
+
+
+def _length(store: Path, name: str) -> int:
+    path = os.path.join(store, "shards", name)
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        raise _missing(Path(path)) from None
+
+
+def _missing(path: Path) -> InputError:
+    if path.is_symlink():
+        return damaged(path, "it is a link that leads nowhere")
+    return ShardGone(f"{path} is gone: the store was changed after it was opened. Open it again.")
+
+
+def with_shards(store: Path, read: Callable[[dict[str, int]], T]) -> T:
+    """What ``read`` makes of the list of shards. It starts again if a merge takes one away meanwhile."""
+    while True:
+        with suppress(ShardGone):
+            return read(list_shards(store))
 
 
 def serialise(table: pa.Table) -> pa.Buffer:
@@ -40,10 +87,10 @@ def read_shard(store: Path, name: str, *, verify: bool = False) -> pa.Table:
 def shard_content(store: Path, name: str, *, verify: bool) -> pa.Buffer:
     path = store / "shards" / name
     try:
-        with pa.memory_map(str(path)) as file:
+        with pa.memory_map(os.fsencode(path)) as file:
             content = file.read_buffer()
     except FileNotFoundError:
-        raise InputError(f"{path} is gone: the store was changed after it was opened. Open it again.") from None
+        raise _missing(path) from None
     if verify and _name(content) != name:
         raise damaged(path, "its checksum does not match")
     return content

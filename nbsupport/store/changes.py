@@ -1,0 +1,60 @@
+"""Finds how a store's photos were edited after it was built."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import pyarrow.compute as pc
+
+from nbsupport.errors import some
+from nbsupport.photos.checksums import stamp_of
+from nbsupport.photos.collection import Photos
+from nbsupport.store.origins import recorded_checksums, recorded_lengths, replaced_photos
+
+if TYPE_CHECKING:
+    from nbsupport.store.scenes import SceneStore
+
+
+def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
+    """The keys that were ``changed``, ``relabelled``, ``removed`` or ``added``. A kind without any is left out."""
+    row_of_key = {key: row for row, key in enumerate(store._built["key"].to_pylist())}
+    row_of = {index: row_of_key[key] for index, key in enumerate(photos.keys) if key in row_of_key}
+    classes = store._built["class"].to_pylist()
+    changes = {
+        "changed": [photos.keys[index] for index in _changed(store, photos, row_of)],
+        "relabelled": [photos.keys[index] for index, row in row_of.items() if classes[row] != photos.class_of(index)],
+    }
+    manifest = store._manifest
+    if photos.split == manifest["split"] and photos.listing() != manifest.get("listing"):
+        if photos.drawn_from is None:
+            changes["removed"] = sorted(row_of_key.keys() - set(photos.keys))
+        unknown = [
+            index for index, key in enumerate(photos.keys) if index not in row_of and key not in store.unreadable
+        ]
+        # A store of only some photos lacks others on purpose, and format 1 does not say whether it is one.
+        if manifest.get("subset", True):
+            built_at = pc.max(store._built["written"]).as_py() or 0
+            unknown = [
+                index for index in unknown if (stamp := stamp_of(photos.path(index))) and stamp.modified > built_at
+            ]
+        changes["added"] = [photos.keys[index] for index in unknown]
+    return {kind: keys for kind, keys in changes.items() if keys}
+
+
+def _changed(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[int]:
+    """The indices of the photos whose bytes are not those that the store saw."""
+    checksums, lengths = recorded_checksums(store._built), recorded_lengths(store._built)
+    expected = {index: checksums[row] for index, row in row_of.items() if checksums[row]}
+    unreadable = store._manifest["unreadable"]
+    for index, key in enumerate(photos.keys):
+        if "checksum" in unreadable.get(key, ()):
+            expected[index] = unreadable[key]["checksum"]
+    changed = {index for index, now in zip(expected, photos.checksums(expected), strict=True) if now != expected[index]}
+    of_format_1 = {index: row for index, row in row_of.items() if lengths[row] >= 0}
+    changed.update(index for index, row in of_format_1.items() if lengths[row] != photos.size(index))
+    changed.update(replaced_photos(photos, of_format_1, store._built, store._pictures, store.settings, "modified"))
+    return sorted(changed)
+
+
+def in_words(changes: Mapping[str, list[str]]) -> str:
+    """Such as ``1 changed (cat/1.jpg), 12 added (dog/7.jpg, dog/8.jpg and 10 more)``."""
+    return ", ".join(f"{len(keys):,} {kind} ({some(keys, 2)})" for kind, keys in changes.items())
