@@ -15,6 +15,7 @@ _PASSED_ON = (
     "device",
     "processes",
     "batch_size",
+    "force",
 )
 
 
@@ -27,6 +28,6 @@ def run_audit(arguments: argparse.Namespace) -> None:
         folder=arguments.out,
         **{name: given[name] for name in _PASSED_ON if name in given},
     )
-    save_report(report, arguments.out)
+    folder = save_report(report, arguments.out)
     print("In percent (focus: as a ratio), with 95% intervals", report.overview().to_string(), sep="\n")
-    print(f"Tables and figures are in {arguments.out}")
+    print(f"Tables and figures are in {folder}")
