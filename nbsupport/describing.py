@@ -78,8 +78,8 @@ class Describer:
             content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
             return self.describe([value.dtype, list(value.shape), content.tobytes()])
         if isinstance(value, np.ndarray):
-            content = value.tolist() if value.dtype.hasobject else value.tobytes()
-            return self.describe([str(value.dtype), value.shape, content])
+            entries = value.tolist() if value.dtype.hasobject else value.tobytes()
+            return self.describe([str(value.dtype), value.shape, entries])
         if isinstance(value, nn.Module):
             layers = [[name, layer_parts(layer)] for name, layer in value.named_modules(remove_duplicate=False)]
             return {"layers": digest(self.describe(layers)), "weights": digest(self.describe(value.state_dict()))}

@@ -148,15 +148,13 @@ def test_models_share_one_rendering_unless_their_crops_differ(planted, monkeypat
 
 
 class Counting(nn.Module):
-    def __init__(self, stop_after=None):
+    def __init__(self):
         super().__init__()
         torch.manual_seed(0)
         self.layers = nn.Sequential(nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        self.seen, self.stop_after = 0, stop_after
+        self.seen = 0
 
     def forward(self, images):
-        if self.seen == self.stop_after:
-            raise KeyboardInterrupt
         self.seen += len(images)
         return self.layers(images)
 
@@ -165,16 +163,24 @@ def test_an_interrupted_audit_continues_and_other_weights_are_measured_anew(plan
     def run(network, **options):
         return audit(classifier(network), planted, ["background"], max_photos=9, resamples=100, **options).predictions
 
-    with pytest.raises(KeyboardInterrupt):
-        run(Counting(stop_after=18), folder=tmp_path)
+    def stop_at_the_third(layer, inputs):
+        if isinstance(layer, Counting) and layer.seen == 18:
+            raise KeyboardInterrupt
+
+    with (
+        pytest.raises(KeyboardInterrupt),
+        nn.modules.module.register_module_forward_pre_hook(stop_at_the_third),
+    ):
+        run(Counting(), folder=tmp_path)
     pd.testing.assert_frame_equal(run(resumed := Counting(), folder=tmp_path), run(Counting()))
     assert resumed.seen == 9
-    next(tmp_path.rglob("same-*")).write_bytes(b"damaged")
+    next(tmp_path.rglob("same-*/0.safetensors")).write_bytes(b"damaged")
     run(mended := Counting(), folder=tmp_path)
     other = Counting()
     other.layers[0].bias.data += 1
     run(other, folder=tmp_path)
-    assert (mended.seen, other.seen) == (9, 27)
+    run(forced := Counting(), folder=tmp_path, force=True)
+    assert (mended.seen, other.seen, forced.seen) == (9, 27, 27)
 
 
 def test_workers_change_nothing_and_the_model_is_left_as_it_was(planted):

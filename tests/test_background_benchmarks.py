@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -10,6 +11,7 @@ from scenes import ellipse, save, store_of
 from torch import nn
 
 from nbsupport import InputError, audit
+from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.photos.background_benchmarks import imagenet9_groups
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.show import background_arrows
@@ -46,7 +48,8 @@ def test_imagenet9_maps_the_top_answer_and_counts_other_classes_as_wrong(run, tm
     report = run(**{"ImageNet-9": tmp_path})
     found = report.table.set_index("measure")
     assert found.value[["imagenet9_original", "imagenet9_gap", "imagenet9_gap_original"]].tolist() == [1, 0.5, 0.75]
-    assert found.low["imagenet9_gap"] >= 0  # paired by object: none is better off on a random background
+    same, random = bootstrap_means(np.array([[1, 1], [1, 0], [1, 0], [0, 0]], float), 200)  # paired by object
+    assert found.low["imagenet9_gap"] == pytest.approx(summary(same - random)["low"])
     assert len(background_arrows(report).axes) == 3
 
 

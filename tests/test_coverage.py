@@ -226,7 +226,7 @@ def test_a_runs_accuracy_covers(photos):
     """The coverage is exact here: every count of right photos is weighed by its probability."""
     counts = np.arange(photos + 1)
     arms = {right: [Run(Path(), {}, [], [{"accuracy": right / photos, "evaluated": photos}], True)] for right in counts}
-    table = accuracy_table(arms)
+    table = accuracy_table(arms, intervals=True)
     for truth in (0, 0.01, 0.3, 0.5, 0.9, 0.99, 1):
         covering = counts[(table.accuracy_low <= 100 * truth) & (100 * truth <= table.accuracy_high)]
         assert stats.binom.pmf(covering, photos, truth).sum() >= 0.95

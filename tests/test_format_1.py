@@ -40,6 +40,19 @@ def test_the_checkpoints_give_the_same_logits(stored, name):
     assert logits[0].tolist() == pytest.approx(EXPECTED["logits"][name], abs=1e-4)
 
 
+def stop(run):
+    raise AssertionError("it trains")
+
+
+@pytest.mark.filterwarnings("ignore:4 of the 4 validation photos")
+def test_a_finished_run_is_found_with_a_notice_and_scored_without_its_training_photos(stored, capsys):
+    store, recipe = SceneStore(stored / "store"), get_recipe("small", epochs=2, size=32, batch_size=2)
+    model, photos = new_classifier("small_cnn", store.classes, recipe, width=2), open_photos(stored / "photos", None)
+    run = train_classifier(model, store, photos, Recombination(), recipe, stored / "runs" / "finished", on_epoch=stop)
+    assert "Found the run finished-8806d767 by the first release's rule" in capsys.readouterr().out
+    assert run.history.loss.tolist() == EXPECTED["losses"] and run.epochs[-1]["evaluated"] == 0
+
+
 def test_the_records_open_and_a_stopped_run_continues(stored):
     (finished,) = load_experiment(stored, "kept")["foraug"]
     assert finished.history.loss.tolist() == EXPECTED["losses"] and finished.scores["background_gap"] == 0.25

@@ -108,8 +108,30 @@ def test_held_out_photos_are_never_trained_on(train, photos, world_store, monkey
     train(held_out=held, changes={"batch_size": 12}, cache_gigabytes=0)
     assert [photos.path(i) in keys for i in range(len(photos))] == [key not in held.keys for key in photos.keys]
     samples = llb_training.training_samples(world_store, Recombination(), get_recipe("llb"), 0, held)
-    data = samples.load.__self__
-    assert {world_store[data.plan(i).scene].key for i in range(samples.count)} == set(photos.without(held).keys)
+    plans = [samples.data.plan(index, draw) for index in range(samples.count) for draw in range(20)]
+    assert {world_store[plan.scene].key for plan in plans} == set(photos.without(held).keys)
+    assert {world_store[plan.background].key for plan in plans} == set(photos.without(held).keys)
+
+
+def test_an_override_of_the_loss_is_trained_with(photos, world_val, tmp_path):
+    class Doubled(LLB):
+        def loss(self, images, labels):
+            return 2 * super().loss(images, labels)
+
+    def first_loss(kind):
+        backbone, recipe = tiny_vit(photos.classes), get_recipe("llb_small", epochs=1, batch_size=48)
+        return train_classifier(kind(backbone, **BRANCH), photos, world_val, None, recipe, tmp_path).epochs[0]["loss"]
+
+    assert first_loss(Doubled) == pytest.approx(2 * first_loss(LLB))
+
+
+def test_scores_leave_out_the_photos_that_were_trained_on(train, photos, tmp_path):
+    held = photos.held_out(0.25)
+    run = train(held_out=held)
+    with pytest.warns(UserWarning, match="36 of the 48 scored photos"):
+        assert set(score_llb({"plain": [run]}, photos, tmp_path, "cpu").photos) == {12}
+    with pytest.warns(UserWarning, match="trained on all photos"):
+        assert set(score_llb({"plain": [run]}, photos.without(held), tmp_path, "cpu").photos) == {36}
 
 
 def test_the_scores_are_those_of_the_saved_model(train, world_val, tmp_path):

@@ -102,7 +102,7 @@ def test_seeds_that_were_scored_on_other_photos_or_on_none_are_marked(tmp_path):
     text = as_markdown([table(tmp_path, "ours-mine")])
     assert "76.3 ± 1.5 ‡" in text and "measured on 96 photos and on 100 photos" in text
     assert "undefined ‡" in text and "No validation photo was left" in text
-    accuracies = accuracy_table(runs)
+    accuracies = accuracy_table(runs, intervals=True)
     assert (
         accuracies.photos.tolist() == [100, 96, 0]
         and accuracies.loc["unscored", ["accuracy_low", "accuracy_high"]].isna().all()

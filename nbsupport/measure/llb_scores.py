@@ -1,5 +1,6 @@
 """Backbone, branch and mixture side by side, with the images that mixing fixes and breaks."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from nbsupport.models import LLB
 from nbsupport.photos.collection import Photos
 from nbsupport.runs import Run
 from nbsupport.runs.records import add_scores
+from nbsupport.train import format_1
 from nbsupport.train.llb_training import ALPHAS, load_branches
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
+from nbsupport.train.unseen import seen_photos, unseen_photos
 
 
 def score_llb(
@@ -40,6 +43,8 @@ def _score(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.D
     models = {name: model.to(device) for name, model in load_branches(run).items()}
     first = next(iter(models.values()))
     first.check_classes(photos)
+    is_validation = run.settings["validation"] in (photos.fingerprint, format_1.recorded(photos))
+    photos = _photos_to_score(photos, first)
     passes = BackbonePasses(first.backbone, photos, [model.network.tap for model in models.values()], cache)
     alphas = {name: sorted({*ALPHAS, model.alpha}) for name, model in models.items()}
 
@@ -67,9 +72,17 @@ def _score(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.D
                 | {setting: value for setting, value in model.source["branch"].items() if setting != "entropy_group"}
             )
     table = pd.DataFrame(found)
-    if photos.fingerprint == run.settings["validation"]:
+    if is_validation:
         _keep(run, table, models)
     return table
+
+
+def _photos_to_score(photos: Photos, model: LLB) -> Photos:
+    """Those that the model was not trained on; or all of them, with a warning, if it was trained on all."""
+    if not seen_photos(photos, model.trained_on).all():
+        return unseen_photos(photos, model.trained_on, use="scored")
+    warnings.warn(f"The model was trained on all photos in {photos.root}, so these scores flatter it.", stacklevel=4)
+    return photos
 
 
 def gains(right: np.ndarray, resamples: int = 2000) -> list[dict[str, float]]:

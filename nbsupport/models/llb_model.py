@@ -68,7 +68,7 @@ class LLB(Classifier):
         super().__init__(_Network(vit, branch, chosen.tap), backbone.preprocessing, backbone.classes, source)
         self.alpha, self._backbone_reference, self._backbone_origin = alpha, backbone.reference, backbone.origin
         self.trained_on = backbone.trained_on
-        mark_as_built(branch, source["branch"])
+        mark_as_built(branch, self.source["branch"])
         self.cam_layer = f"backbone.blocks.{chosen.tap - 1}"  # the last layer that both predictions depend on
         self.to(backbone.device).eval()
 

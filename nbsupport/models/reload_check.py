@@ -22,7 +22,8 @@ _TOLERANCE_AFTER_EDITS = 2e-5
 
 def make_check(model: Classifier) -> dict[str, Any]:
     """What :func:`check_reloaded` needs: the logits, the edited layers, and the kinds of those that were replaced."""
-    edited, replaced = [], {}
+    edited: list[str] = []
+    replaced: dict[str, str] = {}
     for prefix, (network, source) in model.built_networks().items():
         layers = edited_layers(network, source)
         edited += [prefix + name for name in layers]
@@ -65,7 +66,8 @@ def _test_logits(model: Classifier) -> np.ndarray:
     waves = torch.sin(7 * steps / size**2) + torch.sin(0.7 * steps / size) + torch.sin(1.3 * steps)
     picture = (0.5 + waves / 6).float().view(1, 3, size, size)
     was_enabled = torch.backends.mkldnn.enabled
-    torch.backends.mkldnn.enabled = False  # it would follow set_float32_matmul_precision down to bfloat16
+    # It would follow set_float32_matmul_precision down to bfloat16.
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), seeded("test picture"):
             return model(picture).flatten()[:_KEPT_LOGITS].double().numpy()

@@ -100,10 +100,11 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), "platform": platform.platform(), **provenance(), **libraries}
 
 
-def accuracy_table(arms: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
+def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -> pd.DataFrame:
     """A row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm.
 
-    ``accuracy_low`` to ``accuracy_high`` is the 95% interval for the choice of photos; ``photos`` were scored.
+    ``intervals`` adds the number of ``photos`` that were scored, and the 95% interval for their choice, from
+    ``accuracy_low`` to ``accuracy_high``.
     """
     rows: list[dict[str, float]] = []
     for runs in arms.values():
@@ -122,7 +123,8 @@ def accuracy_table(arms: Mapping[str, Sequence[Run]]) -> pd.DataFrame:
             "photos": photos,
         }
         rows.append(row)
-    return pd.DataFrame(rows, index=list(arms))
+    table = pd.DataFrame(rows, index=list(arms))
+    return table if intervals else table.filter(["seeds", "accuracy", "std", "gain"])
 
 
 def _exact_interval(accuracy: float, photos: int) -> tuple[float, float]:
