@@ -28,7 +28,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from nbsupport import Recombination, build_store, open_photos
-from nbsupport.devices import autocast, pick_device, pick_precision, pick_workers
+from nbsupport.plumbing.devices import autocast, pick_device, pick_precision, pick_workers
 from nbsupport.train import Execution, get_recipe, new_classifier
 from nbsupport.train.augment import augment_batch, colour_transform
 from nbsupport.train.batches import batches

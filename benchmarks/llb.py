@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from nbsupport import LLB, load_classifier
-from nbsupport.devices import pick_device
 from nbsupport.llb import get_branches
 from nbsupport.llb.loss import branch_losses
 from nbsupport.models.vit_backbones import run_whole
+from nbsupport.plumbing.devices import pick_device
 from nbsupport.train import get_recipe, new_branches
 from nbsupport.train.llb_training import Branches
 from nbsupport.train.optimisers import make_optimizer

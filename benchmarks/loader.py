@@ -33,7 +33,7 @@ def main(photos: str, masks: str, scratch: Path) -> None:
     for scene in scenes:
         path = scratch / "capped" / str(store[scene].label) / f"{scene}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(store._bytes("original", scene))
+        path.write_bytes(store.stored_bytes("original", scene))
     crop = transforms.RandomResizedCrop(224, interpolation=transforms.InterpolationMode.BICUBIC)
     steps = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
     contenders: dict[str, Callable[[int], object]] = {
@@ -41,7 +41,7 @@ def main(photos: str, masks: str, scratch: Path) -> None:
         "every sample recombined": data.__getitem__,
         "the same, with the simple crop": simple.__getitem__,
         "originals only (the baseline arm)": originals.__getitem__,
-        "limit: only decoding both JPEGs": lambda i: [store._decode(p, scenes[i]) for p in ("background", "cutout")],
+        "limit: only decoding both JPEGs": lambda i: [store.decode(p, scenes[i]) for p in ("background", "cutout")],
     }
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for epoch in range(ROUNDS):

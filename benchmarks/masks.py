@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image
 
 from nbsupport import build_store, open_photos
+from nbsupport.plumbing.texts import parse_yaml
 from nbsupport.segment.candidates import iou
-from nbsupport.texts import parse_yaml
 
 NAMINGS: dict[str, Callable[[str], str]] = {
     "breed": lambda stem: stem.rpartition("_")[0],

@@ -1,6 +1,6 @@
 """Writes the parts of the manual that come from runs.
 
-python docs/generate.py results                 the tables of results.md, from docs/records
+python docs/generate.py results                 the tables of results.md, from benchmarks/records
 python docs/generate.py gallery outputs/demo    gallery.md and its pictures, from an executed demo
 """
 
@@ -34,7 +34,7 @@ SHOWN = {
 
 def results() -> str:
     """The page, with each table between its two marks written anew."""
-    tables = {table.name: table for table in result_tables(DOCS / "records")}
+    tables = {table.name: table for table in result_tables(DOCS.parent / "benchmarks" / "records")}
 
     def fill(found: re.Match[str]) -> str:
         body = as_markdown([tables[f"ours-{found[1]}"]]).partition("\n\n")[2]

@@ -7,7 +7,7 @@ importing the package does not import PyTorch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
 
 if TYPE_CHECKING:
     from nbsupport.measure import audit

@@ -43,10 +43,11 @@ def test_the_results_are_those_of_the_records(tmp_path):
     page = (ROOT / "docs/results.md").read_text()
     emptied = re.sub(r"(?m)^\|.*\d.*\n", "", page)
     assert emptied != page
-    (tmp_path / "results.md").write_text(emptied)
-    (tmp_path / "records").symlink_to(ROOT / "docs/records")
-    shutil.copy(ROOT / "docs/generate.py", tmp_path)
-    assert runpy.run_path(str(tmp_path / "generate.py"))["results"]() == page
+    (docs := tmp_path / "docs").mkdir()
+    (docs / "results.md").write_text(emptied)
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    shutil.copy(ROOT / "docs/generate.py", docs)
+    assert runpy.run_path(str(docs / "generate.py"))["results"]() == page
 
 
 def test_init_makes_a_project_and_keeps_the_users_changes(tmp_path, monkeypatch, capsys):

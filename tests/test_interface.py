@@ -1,6 +1,7 @@
 """The public names, which later releases must keep, and the one direction in which the folders import each other."""
 
 import ast
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -10,7 +11,8 @@ import nbformat
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ["photos", "llb", "models", "store", "segment", "recombine", "runs", "train", "measure", "show", "cli"]
+FOLDERS = ["plumbing", "identity", "photos", "llb", "models", "store", "segment", "recombine", "gpu_renderer", "runs"]
+FOLDERS += ["train", "measure", "show", "cli"]
 PUBLIC = dict(line.split(": ") for line in (ROOT / "tests" / "public_names.txt").read_text().splitlines())
 
 
@@ -39,9 +41,7 @@ def test_a_notebook_imports_only_public_names(path):
 
 def test_a_folder_imports_only_from_those_before_it():
     def rank(part):
-        """The top-level modules come first, and the package's own public names last."""
-        if part == "nbsupport" or (ROOT / "nbsupport" / f"{part}.py").exists():
-            return -1
+        """The package's own public names come last."""
         return [*FOLDERS, part].index(part)
 
     wrong = [
@@ -49,9 +49,25 @@ def test_a_folder_imports_only_from_those_before_it():
         for path in (ROOT / "nbsupport").rglob("*.py")
         if path != ROOT / "nbsupport" / "__init__.py"
         for module, name in imports(path.read_text())
-        if rank(f"{module}.{name}".split(".")[1]) > rank(path.parent.name)
+        if rank(f"{module}.{name}".split(".")[1]) > rank(path.relative_to(ROOT).parts[1])
     ]
     assert wrong == []
+
+
+def test_no_folder_reaches_for_the_private_members_of_another():
+    folders = [path.parent for path in (ROOT / "nbsupport").rglob("__init__.py")]
+    defined, used = {folder: set() for folder in folders}, []
+    for folder in folders:
+        for path in folder.glob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                    defined[folder].add(node.name)
+                elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+                    defined[folder].add(node.id if isinstance(node, ast.Name) else node.attr)
+                elif isinstance(node, ast.Attribute | ast.alias):
+                    used.append((path, node.name if isinstance(node, ast.alias) else node.attr))
+    private = {name for names in defined.values() for name in names if re.match("_[^_]", name)}
+    assert [f"{path.name}: {name}" for path, name in used if name in private - defined[path.parent]] == []
 
 
 def test_neither_the_package_nor_its_help_imports_pytorch():

@@ -10,16 +10,16 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from nbsupport.checks import from_preset
 from nbsupport.cli.disk import makes
 from nbsupport.cli.jobs import Job
 from nbsupport.llb import get_branches
-from nbsupport.measure.conditions import recombinations
-from nbsupport.measure.settings import AuditSettings
+from nbsupport.measure.bias.conditions import recombinations
+from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
 from nbsupport.photos import open_photos
 from nbsupport.photos.builtin import BUILT_IN
+from nbsupport.plumbing.checks import with_changes
 from nbsupport.recombine import get_studies
 from nbsupport.runs import load_experiment
 from nbsupport.runs.experiments import experiment_path
@@ -219,7 +219,7 @@ def _llb(job: Job, makers: Makers) -> Cost:
 
 def _audit(job: Job, makers: Makers) -> Cost:
     own = {name: job[name] for name in ("studies", "max_photos", "draws", "focus_photos")}
-    settings = from_preset("audit", {"": AuditSettings()}, "", own | job["audit_changes"])
+    settings = with_changes(AuditSettings(), own | job["audit_changes"])
     if job["models"]:
         models = [_named(name, job, makers) for name in job["models"].values()]
     else:

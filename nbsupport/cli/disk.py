@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from nbsupport.cli.jobs import Job
-from nbsupport.errors import InputError
 from nbsupport.photos.builtin import BUILT_IN
 from nbsupport.photos.folders import files_under
 from nbsupport.photos.tabled import read_photo_table
+from nbsupport.plumbing.errors import InputError
 from nbsupport.runs import load_experiment, project_path, records
 from nbsupport.runs.experiments import experiment_path
 

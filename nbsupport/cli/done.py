@@ -8,9 +8,9 @@ from nbsupport.cli.code import libraries, package_digest, unknown_code
 from nbsupport.cli.disk import leaves, reads, signature
 from nbsupport.cli.executed import is_edited, is_whole, read_notebook, seal_of
 from nbsupport.cli.jobs import Job, cell_sources
-from nbsupport.errors import some
-from nbsupport.files import digest
-from nbsupport.identity import Identity, identify
+from nbsupport.identity.parts import Identity, identify
+from nbsupport.plumbing.errors import some
+from nbsupport.plumbing.files import digest
 
 VERSION = 1
 

@@ -9,7 +9,7 @@ from nbsupport.cli.disk import makes, needs
 from nbsupport.cli.done import judge
 from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job, plan_jobs
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
 
 
 def list_jobs(jobs: Sequence[Job], params: Sequence[Path], out: Path | None) -> None:

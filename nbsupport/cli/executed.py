@@ -8,8 +8,8 @@ from typing import Any
 import nbformat
 
 from nbsupport.cli.jobs import Job
-from nbsupport.errors import InputError
-from nbsupport.files import digest
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import digest
 
 _ADDED_ON_FAILURE = "papermill-error-cell-tag"
 _INJECTED = "injected-parameters"

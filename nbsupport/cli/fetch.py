@@ -7,9 +7,9 @@ import torch
 
 from nbsupport.cli.disk import model_names
 from nbsupport.cli.jobs import Job
-from nbsupport.errors import InputError
 from nbsupport.measure import named_model
 from nbsupport.photos import locate_data
+from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import get_studies
 from nbsupport.segment.back_ends import back_end, painter
 from nbsupport.segment.plain_infill import PLAIN_INFILLS

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from nbsupport.errors import some
-from nbsupport.files import atomic
+from nbsupport.plumbing.errors import some
+from nbsupport.plumbing.files import atomic
 
 _PACKAGE = Path(__file__).parents[1]
 _PATTERNS = ("notebooks/[!.]*.ipynb", "params/*/[!.]*.yaml", "docs/[!.]*.md", "docs/pictures/[!.]*")

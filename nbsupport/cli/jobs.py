@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nbsupport.checks import NonNegative, checked
-from nbsupport.errors import InputError, unknown_name
-from nbsupport.reuse import FORCED_AT
+from nbsupport.identity.reuse import FORCED_AT
+from nbsupport.plumbing.checks import NonNegative, checked
+from nbsupport.plumbing.errors import InputError, unknown_name
+from nbsupport.plumbing.texts import MOST_YAML_CHARACTERS, check_utf8, parse_yaml, read_text
 from nbsupport.runs.experiments import experiment_path
 from nbsupport.runs.parameter_types import Parameter
 from nbsupport.runs.parameters import declared_parameters
-from nbsupport.texts import MOST_YAML_CHARACTERS, check_utf8, parse_yaml, read_text
 
 _MOST_VARIANTS = 1000
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
 
 
 def _option(word: str) -> tuple[str, str]:

@@ -17,11 +17,11 @@ from traitlets.config import Config
 from nbsupport.cli.done import judge, outputs
 from nbsupport.cli.executed import cells_digest, check_destination, is_whole, keep_if_edited, read_notebook
 from nbsupport.cli.jobs import Job
-from nbsupport.errors import InputError
-from nbsupport.files import atomic
-from nbsupport.identity import Identity
-from nbsupport.provenance import provenance
-from nbsupport.reuse import FORCED_AT, say
+from nbsupport.identity.parts import Identity
+from nbsupport.identity.provenance import provenance
+from nbsupport.identity.reuse import FORCED_AT, say
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic
 from nbsupport.runs.project import STARTED_IN
 
 

@@ -10,14 +10,14 @@ from typing import Annotated, Any
 import submitit
 from pydantic import Field
 
-from nbsupport.checks import Count, Nodes, Processes, checked
 from nbsupport.cli.disk import makes, needs
 from nbsupport.cli.done import judge
 from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job
 from nbsupport.cli.run import run_jobs
-from nbsupport.errors import InputError
-from nbsupport.files import digest
+from nbsupport.plumbing.checks import Count, Nodes, Processes, checked
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import digest
 
 _REQUEUES = 100  # after time-outs; pre-emptions are not counted
 _WARNING = "B:USR2@60"  # a minute before the time limit, to the job's first process alone

@@ -6,8 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from nbsupport.checks import BatchSize, Checked, Count, Natural, NonNegative, Positive, checked, from_preset
-from nbsupport.errors import InputError, unknown_name
+from nbsupport.plumbing.checks import (
+    BatchSize,
+    Checked,
+    Count,
+    Natural,
+    NonNegative,
+    Positive,
+    checked,
+    with_changes,
+)
+from nbsupport.plumbing.errors import InputError, unknown_name
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no_disconnection": {"disconnect": False},
@@ -45,7 +54,7 @@ class BranchSettings(Checked):
 
 
 def branch_settings(changes: Mapping[str, Any]) -> BranchSettings:
-    return from_preset("branch", {"": BranchSettings()}, "", changes)
+    return with_changes(BranchSettings(), changes)
 
 
 def get_branches(

@@ -1,14 +1,14 @@
 """Bias studies, attribution, centroids and embeddings: numbers only."""
 
-from nbsupport.measure.audits import audit
-from nbsupport.measure.centroids import class_centroids, distance_table
+from nbsupport.measure.bias.audits import audit
+from nbsupport.measure.bias.leftovers import class_evidence
+from nbsupport.measure.bias.positions import position_table
 from nbsupport.measure.comparisons import result_tables
-from nbsupport.measure.embeddings import pair_maps, patch_maps
-from nbsupport.measure.leftovers import class_evidence
-from nbsupport.measure.llb_scores import llb_table, score_llb
+from nbsupport.measure.latent.centroids import class_centroids, distance_table
+from nbsupport.measure.latent.embeddings import pair_maps, patch_maps
+from nbsupport.measure.latent.llb_scores import llb_table, score_llb
+from nbsupport.measure.latent.objects import ObjectIndex
 from nbsupport.measure.named_models import keep_scores, models_to_audit, named_model, trained_llb
-from nbsupport.measure.objects import ObjectIndex
-from nbsupport.measure.positions import position_table
 
 __all__ = [
     "ObjectIndex",

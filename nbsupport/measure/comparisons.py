@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
-from nbsupport.measure.kept_scores import Basis, is_outdated, score_bases
+from nbsupport.measure.bias.kept_scores import Basis, is_outdated, score_bases
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.texts import parse_yaml
 from nbsupport.runs.experiments import find_experiments
 from nbsupport.runs.records import Run
 from nbsupport.store import SceneStore
-from nbsupport.texts import parse_yaml
 
 Experiments = Mapping[str, Mapping[str, Sequence[Run]]]
 Bases = list[tuple[Run, Basis | None]]

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from nbsupport.devices import pick_device
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
-from nbsupport.measure.kept_scores import keep_audit
-from nbsupport.measure.report import Report
+from nbsupport.measure.bias.kept_scores import keep_audit
+from nbsupport.measure.bias.report import Report
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.classifier import Classifier
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
 from nbsupport.runs import Run, load_experiment, project_path
 
 

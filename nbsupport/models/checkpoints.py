@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.edits import mark_as_built
 from nbsupport.models.llb_checkpoints import fill_llb, llb_content, restore_llb
@@ -17,6 +16,7 @@ from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.models.timm_models import from_timm, without_files
 from nbsupport.models.torchvision_models import from_torchvision
 from nbsupport.models.trained_photos import NO_PHOTOS, read_trained_on
+from nbsupport.plumbing.errors import InputError
 
 VERSION = 2
 NAME = "model.safetensors"

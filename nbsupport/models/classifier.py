@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as transform
 
-from nbsupport.checks import Checked, Positive, Side
-from nbsupport.describing import layer_parts
+from nbsupport.identity.describing import layer_parts
 from nbsupport.models.edits import Origin, edited_layers, name_weights
 from nbsupport.models.references import Reference
 from nbsupport.models.trained_photos import NO_PHOTOS
+from nbsupport.plumbing.checks import Checked, Positive, Side
 
 # A classifier's own attributes. Any other was set by a user, and may change its answers.
 _ATTRIBUTES = {"preprocessing", "classes", "source", "origin", "reference", "cam_layer", "trained_on"}

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from nbsupport.describing import AS_BUILT, Describer, layer_parts
-from nbsupport.files import digest
+from nbsupport.identity.describing import AS_BUILT, Describer, layer_parts
+from nbsupport.identity.user_code import is_users
 from nbsupport.models.tensor_files import checksum
-from nbsupport.user_code import is_users
+from nbsupport.plumbing.files import digest
 
 
 class _Layer(NamedTuple):

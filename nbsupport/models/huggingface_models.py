@@ -6,11 +6,11 @@ from typing import Any
 from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageClassification
 
-from nbsupport.errors import InputError, some
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.edits import mark_as_built
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.weights import fetching, from_hub
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.weights import fetching, from_hub
 
 
 def from_huggingface(name: str, pretrained: bool) -> Classifier:

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.llb_model import LLB
 from nbsupport.models.references import Reference, valid_reference
 from nbsupport.models.vit_backbones import as_timm_vit, heads_of, with_head
+from nbsupport.plumbing.errors import InputError
 
 
 def llb_content(model: LLB, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -6,8 +6,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from nbsupport.checks import Share, checked
-from nbsupport.errors import InputError, some
 from nbsupport.llb.branch import Branch
 from nbsupport.llb.loss import branch_losses, mix
 from nbsupport.llb.settings import branch_settings
@@ -15,6 +13,8 @@ from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import mark_as_built, name_weights
 from nbsupport.models.vit_backbones import as_timm_vit, run_whole, tap
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.checks import Share, checked
+from nbsupport.plumbing.errors import InputError, some
 
 
 class _Network(nn.Module):

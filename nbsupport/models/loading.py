@@ -7,8 +7,6 @@ from typing import Any
 
 from torch import nn
 
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
 from nbsupport.models import checkpoints
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.references import Reference
@@ -17,6 +15,8 @@ from nbsupport.models.tensor_files import checksum
 from nbsupport.models.timm_models import from_timm
 from nbsupport.models.torchvision_models import from_torchvision
 from nbsupport.photos.names import imagenet_lineages
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
 
 
 def load_classifier(

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nbsupport.errors import InputError, some
 from nbsupport.photos.names import class_name
+from nbsupport.plumbing.errors import InputError, some
 
 
 def find_outputs(classes: Sequence[str], outputs: Sequence[str]) -> list[int | None]:

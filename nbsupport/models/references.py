@@ -19,6 +19,12 @@ class Reference:
     own_head: bool = False
 
 
+def split_name(name: str) -> tuple[str, str]:
+    """Returns the prefix ``mae:`` or ``moco:`` of a model's name, or nothing, and the rest of the name."""
+    prefix = next((prefix for prefix in ("mae:", "moco:") if name.startswith(prefix)), "")
+    return prefix, name.removeprefix(prefix)
+
+
 def valid_reference(model: "Classifier") -> Reference | None:
     """None if the model has none, or has been changed since."""
     reference = model.reference

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import rebuilding
 from nbsupport.models.timm_models import from_timm, without_files
-from nbsupport.seeds import seeded
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.seeds import seeded
 
 
 def with_classes(model: Classifier, classes: list[str]) -> Classifier:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nbsupport.errors import InputError, some
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.timm_models import from_timm
-from nbsupport.weights import fetching
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.weights import fetching
 
 
 def from_mae(path: Path) -> Classifier:

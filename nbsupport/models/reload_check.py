@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from nbsupport.errors import InputError, some
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import edited_layers, layer_kind, replaced_layers
 from nbsupport.models.llb_model import LLB
-from nbsupport.seeds import seeded
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.seeds import seeded
 
 _KEPT_LOGITS = 1000
 # As shares of the largest logit. Rounding on another CPU stays far below the first.

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from nbsupport.errors import InputError
-from nbsupport.files import atomic, check_format
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic, check_format
 
 
 class DamagedFile(InputError):

@@ -11,10 +11,10 @@ from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_co
 from torch import nn
 
 import nbsupport.models.small_models  # noqa: F401
-from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.edits import mark_as_built
-from nbsupport.weights import fetching
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.weights import fetching
 
 
 def from_timm(

@@ -4,11 +4,11 @@ from contextlib import nullcontext
 
 from torchvision import models
 
-from nbsupport.errors import unknown_name
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.edits import mark_as_built
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.weights import fetching
+from nbsupport.plumbing.errors import unknown_name
+from nbsupport.plumbing.weights import fetching
 
 
 def from_torchvision(name: str, pretrained: bool) -> Classifier:

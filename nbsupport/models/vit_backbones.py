@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import VisionTransformer as TorchvisionViT
 
-from nbsupport.errors import InputError
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.references import hand_on, valid_reference
 from nbsupport.models.refitting import with_classes
 from nbsupport.models.timm_models import from_timm
-from nbsupport.seeds import seeded
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.seeds import seeded
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from nbsupport.errors import InputError, some
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.folders import photos_by_class, subfolders
 from nbsupport.photos.listings import photos_of_files
 from nbsupport.photos.names import imagenet_lineages
+from nbsupport.plumbing.errors import InputError, some
 
 IMAGENET9_VARIANTS = ("original", "mixed_same", "mixed_rand")
 # The benchmark's own grouping of ImageNet-1k's labels. WordNet would give other sets.

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike, atomic
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.layouts import open_photos
 from nbsupport.photos.names import printable
 from nbsupport.photos.synthetic import SHAPES, make_world
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike, atomic
 
 BUILT_IN = {"synthetic": (1200, 300), "synthetic-fair": (60, 300), "imagenette": (9469, 3925)}  # train, val
 

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from platformdirs import user_cache_path
 
-from nbsupport.errors import InputError
-from nbsupport.files import atomic, digest
-from nbsupport.progress import Progress
-from nbsupport.threads import ahead
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic, digest
+from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.threads import ahead
 
 DIGITS = 16
 # A file this young could be changed again within one tick of its disk's clock, and so keep its stamp.

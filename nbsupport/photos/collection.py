@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from nbsupport.checks import Count, Natural, Share, checked
-from nbsupport.files import digest
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.reader import UnreadableImage, read_image
+from nbsupport.plumbing.checks import Count, Natural, Share, checked
+from nbsupport.plumbing.files import digest
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import warnings
 from collections import defaultdict, deque
 from pathlib import Path
 
-from nbsupport.errors import some
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import EXTENSIONS
+from nbsupport.plumbing.errors import some
 
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 

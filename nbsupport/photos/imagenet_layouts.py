@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from nbsupport.errors import InputError
 from nbsupport.photos.folders import subfolders
 from nbsupport.photos.listings import Entry, read_columns
-from nbsupport.tables import read_table
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.tables import read_table
 
 _KAGGLE = "ILSVRC/Data/CLS-LOC"
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nbsupport.errors import InputError, unknown_name
-from nbsupport.files import PathLike
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.folders import SPLITS, photos_by_class, split_folders
 from nbsupport.photos.imagenet_layouts import flat_validation, refuse_tars, splits_home
@@ -14,6 +12,8 @@ from nbsupport.photos.listings import Entry, listed_photos
 from nbsupport.photos.parquet import open_parquet, parquet_splits
 from nbsupport.photos.published import open_published
 from nbsupport.photos.tabled import read_photo_table
+from nbsupport.plumbing.errors import InputError, unknown_name
+from nbsupport.plumbing.files import PathLike
 
 # The splits that a layout has, or None alone; and how to open one of them.
 Source = tuple[Collection[str | None], Callable[[Any], Photos]]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from nbsupport.errors import InputError, some
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import printable
+from nbsupport.plumbing.errors import InputError, some
 
 Entry = tuple[str, str]  # key, class
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageOps
 
-from nbsupport.errors import InputError
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.folders import split_folders
 from nbsupport.photos.reader import UnreadableImage, open_image
+from nbsupport.plumbing.errors import InputError
 
 
 def find_masks(photos: Photos, folder: Path) -> list[Path | None]:

@@ -17,12 +17,12 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nbsupport.errors import InputError
 from nbsupport.photos.checksums import Stamp, bytes_checksum, remembered_checksums, stamp_of
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.listings import reading
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.photos.reader import UnreadableImage
+from nbsupport.plumbing.errors import InputError
 
 _FILE = re.compile(r"(train|validation|val|test)-\d+-of-(\d+)(-\w+)?\.parquet")
 _one_reader = threading.Lock()  # or each thread would read the same row group

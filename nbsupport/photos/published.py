@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbsupport.errors import InputError
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.listings import listed_photos, read_columns, reading
+from nbsupport.plumbing.errors import InputError
 
 
 def _aircraft(root: Path, split: str) -> Photos:

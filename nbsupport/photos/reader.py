@@ -8,8 +8,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps
 
-from nbsupport.errors import InputError
 from nbsupport.photos.names import printable
+from nbsupport.plumbing.errors import InputError
 
 EXTENSIONS = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"})
 MAX_PIXELS = 80_000_000

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from nbsupport.files import atomic
-from nbsupport.identity import identify
-from nbsupport.reuse import keep_identity, kept_parts, say
+from nbsupport.identity.parts import identify
+from nbsupport.identity.reuse import keep_identity, kept_parts, say
+from nbsupport.plumbing.files import atomic
 
 VERSION = 1  # raised when a change here changes the photos
 SHORTCUT = 0.95

@@ -6,10 +6,10 @@ import warnings
 from collections import defaultdict
 from pathlib import Path
 
-from nbsupport.errors import InputError, some, unknown_name
 from nbsupport.photos.folders import SPLITS
 from nbsupport.photos.listings import Entry
-from nbsupport.tables import read_table
+from nbsupport.plumbing.errors import InputError, some, unknown_name
+from nbsupport.plumbing.tables import read_table
 
 _OTHER_NAMES = dict.fromkeys(["file", "filename", "file_name", "filepath", "file_path", "image", "image_path"], "path")
 _OTHER_NAMES |= dict.fromkeys(["class", "class_name", "category"], "label")

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nbsupport.checks import Checked, Side
-from nbsupport.seeds import uniforms
+from nbsupport.models.classifier import Preprocessing
+from nbsupport.plumbing.checks import Checked, Side
+from nbsupport.plumbing.seeds import uniforms
 
 Crop = Literal["random_resized", "simple", "centre", "whole"]
 Window = tuple[float, float, float, float]
@@ -24,6 +25,11 @@ class Framing(Checked):
     crop: Crop
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     flip: bool | None = None  # by default, with the random crops
+
+    @classmethod
+    def of_model(cls, preprocessing: Preprocessing) -> "Framing":
+        """Returns the framing that shows a scene as a model's own preprocessing shows a photo."""
+        return cls(preprocessing.size, "whole" if preprocessing.squash else "centre", preprocessing.crop_fraction)
 
     @property
     def training(self) -> bool:

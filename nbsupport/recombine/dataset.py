@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from nbsupport.checks import Count, Natural, checked
-from nbsupport.errors import InputError
+from nbsupport.plumbing.checks import Count, Natural, checked
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine.crops import Crop, Framing
 from nbsupport.recombine.plan import Plan, Planner
 from nbsupport.recombine.render import render
 from nbsupport.recombine.settings import Recombination
-from nbsupport.seeds import seeded
 from nbsupport.store.scenes import SceneStore
 
 
@@ -58,7 +58,7 @@ class RecombinedDataset(Dataset):
         self._framing = Framing(size, crop, crop_fraction, flip)
         self._planner = Planner(store, self.recombination, self._framing, self.epochs, self.seed)
         dropping = self.recombination.misses == "drop"
-        self._scenes = np.flatnonzero(store._geometry.ratio > 0) if dropping else np.arange(len(store))
+        self._scenes = np.flatnonzero(store.geometry.ratio > 0) if dropping else np.arange(len(store))
         if not len(self._scenes):
             raise InputError(f"{store.path} has no scene to use.")
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
@@ -105,7 +105,7 @@ class RecombinedDataset(Dataset):
         if self.transform is not None:
             with seeded("transform", self.seed, epoch, plan.scene, draw):
                 image = self.transform(image)
-        front, behind = self.store._geometry.label.item(plan.scene), self.store._geometry.label.item(plan.background)
+        front, behind = self.store.geometry.label.item(plan.scene), self.store.geometry.label.item(plan.background)
         label = behind if self.recombination.label == "background" else front
         weights = {label: 1.0}
         if self.recombination.label == "mixed" and mask is not None and front != behind:

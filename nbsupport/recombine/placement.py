@@ -27,7 +27,7 @@ def decoded(store: SceneStore, picture: str, scene: int, x: Axis, y: Axis) -> tu
     # libjpeg's other scales are slower than a full decode.
     reduction = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
     rows = math.ceil(y.start + (y.pixels + 2) * y.step) + 3 * reduction  # with the filter's reach
-    return store._decode(picture, scene, reduction, rows), x.reduced(reduction), y.reduced(reduction)
+    return store.decode(picture, scene, reduction, rows), x.reduced(reduction), y.reduced(reduction)
 
 
 class Span(NamedTuple):
@@ -56,8 +56,8 @@ def spans(store: SceneStore, plan: Plan, x: Axis, y: Axis) -> tuple[Span | None,
     """Across and down. One is None if the cut-out falls outside the window."""
     paste = plan.paste
     assert paste is not None
-    left, top, right, bottom = box = store._geometry.box(plan.scene)
-    x0, y0, _, _ = cutout_box(box, *store._geometry.size(plan.scene))
+    left, top, right, bottom = box = store.geometry.box(plan.scene)
+    x0, y0, _, _ = cutout_box(box, *store.geometry.size(plan.scene))
     return (
         _span(x, paste.left, paste.width, right - left, left - x0, paste.sigma),
         _span(y, paste.top, paste.height, bottom - top, top - y0, paste.sigma),

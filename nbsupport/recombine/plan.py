@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbsupport.errors import InputError, some
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.seeds import uniforms
 from nbsupport.recombine.crops import Framing, Window
 from nbsupport.recombine.settings import Recombination
-from nbsupport.seeds import uniforms
 from nbsupport.store.scenes import SceneStore
 
 Key = tuple[int, int, int, int]  # seed, epoch, scene, draw
@@ -53,7 +53,7 @@ class Planner:
         left_out: np.ndarray | None = None,
     ) -> None:
         """The scenes ``left_out`` give no background."""
-        self.geometry, self.settings, self.framing = store._geometry, settings, framing
+        self.geometry, self.settings, self.framing = store.geometry, settings, framing
         self.epochs, self.seed = epochs, seed
         if settings.originals != 1:
             self._pool, self._starts = _backgrounds(store, settings, left_out)
@@ -132,7 +132,7 @@ def _backgrounds(
     store: SceneStore, settings: Recombination, left_out: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The allowed backgrounds sorted by class, and where each class starts among them."""
-    ratio, label = store._geometry.ratio, store._geometry.label
+    ratio, label = store.geometry.ratio, store.geometry.label
     done = ratio > 0
     if left_out is not None:
         done[left_out] = False

@@ -11,7 +11,7 @@ from nbsupport.store.scenes import SceneStore
 
 def render(store: SceneStore, plan: Plan, with_mask: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
     """The image, uint8 [3, size, size], and if asked the object's mask, bool [size, size]. A miss has no mask."""
-    geometry = store._geometry
+    geometry = store.geometry
     width, height = geometry.size(plan.background)
     x, (left, right) = inside(plan.window[0], plan.window[2], width, plan.size)
     y, (top, bottom) = inside(plan.window[1], plan.window[3], height, plan.size)
@@ -43,7 +43,7 @@ def _picture(store: SceneStore, picture: str, scene: int, x: Axis, y: Axis) -> n
 
 
 def _alpha(store: SceneStore, scene: int, x: Axis, y: Axis) -> np.ndarray:
-    return resample(store._box_mask(scene) * np.uint8(255), x, y, mask=True)
+    return resample(store.box_mask(scene) * np.uint8(255), x, y, mask=True)
 
 
 def _paste(store: SceneStore, plan: Plan, image: np.ndarray, x: Axis, y: Axis, with_mask: bool) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nbsupport.checks import Checked, Share, SizeFactor
+from nbsupport.plumbing.checks import Checked, Share, SizeFactor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nbsupport.checks import checked, from_preset
-from nbsupport.errors import InputError, unknown_name
+from nbsupport.plumbing.checks import checked, with_changes
+from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.recombine.settings import Recombination
 
 Changes = dict[str, Any]  # to the recombination; under "store", to the segmentation
@@ -57,7 +57,7 @@ def get_studies(
     def arm(differences: Changes) -> Arm:
         settings = changes | differences
         segmentation = checked("store", settings.pop("store", {}), Changes)
-        return Arm(from_preset("arm", {"": Recombination()}, "", settings), segmentation)
+        return Arm(with_changes(Recombination(), settings), segmentation)
 
     plain = Arm(Recombination(originals=1, misses=arm({}).recombination.misses), {})
     return {study: {"plain": plain} | {name: arm(each) for name, each in studies[study].items()} for study in studies}

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike, atomic, read_document, write_document
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike, atomic, read_document, write_document
+from nbsupport.plumbing.texts import check_utf8
 from nbsupport.runs import records
 from nbsupport.runs.records import Run
-from nbsupport.texts import check_utf8
 
 VERSION = 1
 _LONGEST_NAME = 200  # in bytes

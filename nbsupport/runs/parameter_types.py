@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Annotated, Any, get_args, get_origin
 
-from nbsupport.checks import checked
-from nbsupport.errors import InputError
-from nbsupport.texts import parse_yaml
+from nbsupport.plumbing.checks import checked
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.texts import parse_yaml
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numbers import Number
 from pathlib import Path
 from typing import Any
 
-from nbsupport.errors import InputError, unknown_name
+from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.runs.cells import DECLARED, assignments, find_parameter_cell, is_injected, names_read
 from nbsupport.runs.experiments import experiment_path
 from nbsupport.runs.parameter_types import Parameter

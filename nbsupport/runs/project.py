@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
 from nbsupport.photos.builtin import BUILT_IN
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
 
 STARTED_IN = "_started_in"  # the parameter in which `nbsupport run` tells a notebook its working directory
 

@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 import scipy
 
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike, read_document, write_document
-from nbsupport.provenance import provenance
+from nbsupport.identity.provenance import provenance
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike, read_document, write_document
 
 VERSION = 1
 NAME = "record.json"

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from nbsupport.checks import BatchSize, Count, Draws, Epochs, Natural, Nodes, Processes, Share, Steps, Workers
-from nbsupport.errors import unknown_name
+from nbsupport.plumbing.checks import BatchSize, Count, Draws, Epochs, Natural, Nodes, Processes, Share, Steps, Workers
+from nbsupport.plumbing.errors import unknown_name
 from nbsupport.runs.parameter_types import Parameter
 
 _COMMON = {"output_dir": "outputs/demo", "device": "auto", "processes": 1}

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nbsupport.seeds import derive_seed
+from nbsupport.plumbing.seeds import derive_seed
+from nbsupport.plumbing.weights import fetching, from_extra
 from nbsupport.segment.redirection import removal_guidance
 from nbsupport.segment.settings import PAPER_GROWTH, Segmentation
-from nbsupport.weights import fetching, from_extra
 
 STEPS, STRENGTH, GUIDANCE = 50, 0.8, 9.0
 

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nbsupport.checks import Count, checked
-from nbsupport.devices import pick_device
-from nbsupport.files import PathLike
-from nbsupport.identity import Identity, identify
-from nbsupport.launch import launch
+from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.masks import find_masks, read_mask
 from nbsupport.photos.reader import UnreadableImage, capped
+from nbsupport.plumbing.checks import Count, checked
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.launch import launch
+from nbsupport.plumbing.threads import ahead
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages, class_prompts
@@ -29,7 +30,6 @@ from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import parse_part, update_store
-from nbsupport.threads import ahead
 
 VERSION = 1  # raised when a correction changes the scenes that are made
 

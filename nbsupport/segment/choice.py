@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nbsupport.errors import some
 from nbsupport.models import load_classifier
 from nbsupport.models.matching import find_outputs
+from nbsupport.plumbing.errors import some
 from nbsupport.store.rows import mask_box
 
 GREYS = [255 * i // 30 for i in range(31)]

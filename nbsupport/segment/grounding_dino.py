@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from transformers import AutoProcessor, GroundingDinoForObjectDetection
 
+from nbsupport.plumbing.weights import fetching, from_hub
 from nbsupport.segment.detections import HUB_REMEDY, Detection, select_boxes
 from nbsupport.segment.settings import Segmentation
-from nbsupport.weights import fetching, from_hub
 
 
 class GroundingDino:

@@ -9,7 +9,7 @@ import torch
 from filelock import FileLock
 from torchvision.datasets.utils import download_url
 
-from nbsupport.weights import fetching
+from nbsupport.plumbing.weights import fetching
 
 URL = "https://github.com/Sanster/models/releases/download/add_big_lama/big-lama.pt"
 MD5 = "e3aa4aaa15225a33ec84f9f4bc47e500"

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from torchvision.datasets.utils import check_integrity
 
-from nbsupport.files import digest
 from nbsupport.models import checkpoints
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.folders import files_under
+from nbsupport.plumbing.files import digest
 from nbsupport.segment import lama
 from nbsupport.segment.settings import Segmentation
 

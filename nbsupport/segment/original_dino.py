@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional as transform
 
+from nbsupport.plumbing.weights import fetching, from_extra
 from nbsupport.segment.detections import Detection, select_boxes
 from nbsupport.segment.settings import Segmentation
-from nbsupport.weights import fetching, from_extra
 
 _BY_WIDTH = {96: "GroundingDINO_SwinT_OGC.py", 128: "GroundingDINO_SwinB_cfg.py"}
 _REMEDY = "Give the path of a checkpoint from github.com/IDEA-Research/GroundingDINO as detector_weights."

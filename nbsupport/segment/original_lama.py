@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import torch
 
-from nbsupport.weights import fetching, from_extra
+from nbsupport.plumbing.weights import fetching, from_extra
 
 
 class OriginalLama:

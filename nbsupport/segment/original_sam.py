@@ -7,7 +7,7 @@ import torch
 from segment_anything import sam_model_registry
 from torch import Tensor
 
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
 from nbsupport.segment.sam import Sam
 
 _BY_WIDTH = {768: "vit_b", 1024: "vit_l", 1280: "vit_h"}

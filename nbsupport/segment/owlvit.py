@@ -8,9 +8,9 @@ from torch import Tensor
 from transformers import AutoTokenizer, OwlViTForObjectDetection
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from nbsupport.plumbing.weights import fetching, from_hub
 from nbsupport.segment.detections import HUB_REMEDY, Detection, model_input, select_boxes
 from nbsupport.segment.settings import Segmentation
-from nbsupport.weights import fetching, from_hub
 
 
 class OwlVit:

@@ -4,10 +4,10 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nbsupport.errors import InputError, some
-from nbsupport.files import PathLike
 from nbsupport.photos.names import class_name, imagenet_lineages
-from nbsupport.tables import read_table
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.tables import read_table
 
 Lineages = Mapping[str, str | Sequence[str]] | PathLike
 

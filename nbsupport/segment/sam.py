@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import Sam2Config, Sam2Model, SamModel
 
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.weights import fetching, from_hub
 from nbsupport.segment.detections import HUB_REMEDY, model_input
 from nbsupport.segment.settings import Segmentation
-from nbsupport.weights import fetching, from_hub
 
 _BOXES_AT_ONCE = 16
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from nbsupport.devices import numbered
+from nbsupport.plumbing.devices import numbered
 from nbsupport.segment.back_ends import back_end, painter
 from nbsupport.segment.candidates import Candidate, grow, make_candidates
 from nbsupport.segment.choice import Judges, candidate_score

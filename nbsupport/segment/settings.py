@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from nbsupport.checks import Checked, Count, Natural, Share, from_preset
+from nbsupport.plumbing.checks import Checked, Count, Natural, Share, from_preset
 from nbsupport.store.rows import QUALITY
 
 PAPER_GROWTH = 18 / 512

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from nbsupport.devices import pick_device
-from nbsupport.errors import InputError
-from nbsupport.files import digest
-from nbsupport.identity import Identity, identify
+from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.threads import ahead
 from nbsupport.segment.build import VERSION, build_store
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.local_weights import infill_weights, local_checksums
@@ -26,7 +27,6 @@ from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import update_store
-from nbsupport.threads import ahead
 
 _MASK_COLUMNS = ["width", "height", "left", "top", "right", "bottom", "mask_crc", "prompt", "miss"]
 
@@ -66,7 +66,7 @@ def vary_store(
 
 def _photos_of(store: SceneStore, photos: Photos) -> Photos:
     """The photos of the store's scenes, in its order and with its labels. Any that differ from them are refused."""
-    keys = set(store._index["key"].to_pylist())
+    keys = set(store.column("key").to_pylist())
     if missing := keys - set(photos.keys):
         raise InputError(
             f"{store.path} was made from other photos: {photos.root} has no {min(missing)}. "
@@ -75,7 +75,7 @@ def _photos_of(store: SceneStore, photos: Photos) -> Photos:
     photos = photos.subset(index for index, key in enumerate(photos.keys) if key in keys)
     if changes := photo_changes(store, photos):
         raise InputError(f"{store.path} is older than its photos: {in_words(changes)}. Rerun 01_segmentation.")
-    return replace(photos, classes=store.classes, labels=store._geometry.label.tolist())
+    return replace(photos, classes=store.classes, labels=store.geometry.label.tolist())
 
 
 def _repainter(store: SceneStore, photos: Photos, settings: Segmentation, device: str) -> RowMaker:
@@ -83,7 +83,11 @@ def _repainter(store: SceneStore, photos: Photos, settings: Segmentation, device
     weights = local_checksums(infill_weights(settings))
 
     def identities(indices: list[int]) -> Iterator[Identity]:
-        masks = store._index.select(_MASK_COLUMNS).take(pa.array(indices, pa.int64())).to_pylist()
+        masks = (
+            pa.table({name: store.column(name) for name in _MASK_COLUMNS})
+            .take(pa.array(indices, pa.int64()))
+            .to_pylist()
+        )
         for photo, mask in zip(photos.checksums(indices), masks, strict=True):
             yield identify("repaint", VERSION, photo=photo, mask=digest(mask), weights=weights)
 
@@ -103,7 +107,7 @@ def _repainter(store: SceneStore, photos: Photos, settings: Segmentation, device
 def _repaint(store: SceneStore, photos: Photos, index: int, eraser: Eraser, quality: int) -> Row | UnreadableImage:
     scene = store[index]
     try:
-        photo = photos[index][0].resize(store._geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
+        photo = photos[index][0].resize(store.geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
     except UnreadableImage as error:
         return error
     trace = Trace(scene.key, scene.label, np.asarray(photo), miss=scene.miss)

@@ -6,11 +6,11 @@ from functools import cache
 import ipywidgets
 import numpy as np
 
-from nbsupport.errors import InputError
-from nbsupport.measure.attribution import Attribution
-from nbsupport.measure.probing import Response, probe
+from nbsupport.measure.bias.attribution import Attribution
+from nbsupport.measure.bias.probing import Response, probe
 from nbsupport.models.classifier import Classifier
 from nbsupport.photos.names import class_name
+from nbsupport.plumbing.errors import InputError
 from nbsupport.show.biases import METHOD_NAMES, draw_importance
 from nbsupport.show.canvas import Figure, draw, draw_bars, grid
 from nbsupport.show.widgets import Picture, react
@@ -36,7 +36,7 @@ class _ScenePicker:
     """A class, and a number within it: a list of 50,000 photos would stall the browser."""
 
     def __init__(self, title: str, store: SceneStore, start: int) -> None:
-        self.labels = np.where(store._geometry.ratio > 0, store._geometry.label, -1)
+        self.labels = np.where(store.geometry.ratio > 0, store.geometry.label, -1)
         options = [(class_name(store.classes[label]), label) for label in np.unique(self.labels).tolist() if label >= 0]
         if not options:
             raise InputError(f"{store.path} has no cut-out: every photo is a miss.")

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 from torch import Tensor
 
-from nbsupport.files import PathLike, atomic
-from nbsupport.measure import per_image
-from nbsupport.measure.report import Report
+from nbsupport.measure.bias import per_image
+from nbsupport.measure.bias.report import Report
 from nbsupport.photos.names import class_name
+from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 
 METHOD_NAMES = {"grad_cam": "Grad-CAM", "grad_cam_pp": "Grad-CAM++", "integrated_gradients": "Integrated Gradients"}

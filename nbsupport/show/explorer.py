@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 import ipywidgets
 import numpy as np
 
-from nbsupport.errors import InputError
-from nbsupport.measure.objects import ObjectIndex, ObjectMap
+from nbsupport.measure.latent.objects import ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
 from nbsupport.photos.reader import read_image
+from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure, colour, draw_bars, grid
 from nbsupport.show.objects import draw_object_map, draw_patch
 from nbsupport.show.widgets import Picture, react

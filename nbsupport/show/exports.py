@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from nbsupport.files import PathLike, atomic
 from nbsupport.measure.comparisons import Table
-from nbsupport.tables import write_table
+from nbsupport.plumbing.files import PathLike, atomic
+from nbsupport.plumbing.tables import write_table
 
 
 def as_markdown(tables: Sequence[Table]) -> str:

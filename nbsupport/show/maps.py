@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nbsupport.measure.centroids import Centroids
-from nbsupport.measure.objects import ObjectIndex
+from nbsupport.measure.latent.centroids import Centroids
+from nbsupport.measure.latent.objects import ObjectIndex
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import class_name
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain

@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
-from nbsupport.measure.objects import ObjectIndex, ObjectMap
+from nbsupport.measure.latent.objects import ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 

@@ -7,9 +7,9 @@ import ipywidgets
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from nbsupport.errors import InputError
-from nbsupport.measure.leftovers import doubtful_scenes
+from nbsupport.measure.bias.leftovers import doubtful_scenes
 from nbsupport.photos.names import class_name
+from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels
 from nbsupport.show.widgets import Picture, react
 from nbsupport.store import SceneStore
@@ -33,7 +33,7 @@ def evidence_plot(evidence: pd.DataFrame) -> Figure:
 
 def review_widget(store: SceneStore, evidence: pd.DataFrame | None = None) -> ipywidgets.Widget:
     """Pages through the scenes, the most doubtful first. A click rejects or restores one, and is saved at once."""
-    built = store._as_built()
+    built = store.without_rejections()
     doubtful = list(doubtful_scenes(built, evidence).items())
     page = ipywidgets.BoundedIntText(1, min=1, max=max(-(-len(doubtful) // _PAGE), 1), description="page")
     back, forth = (ipywidgets.Button(description=text, layout={"width": "7em"}) for text in ("Previous", "Next"))

@@ -63,7 +63,7 @@ def _sheet(store: SceneStore, indices: list[int], titles: list[str]) -> Figure:
 def store_statistics(store: SceneStore, pruning: float = 0.8) -> Figure:
     """How large the objects are, where they lie, and which classes lose most photos."""
     figure, (sizes, places, classes) = panels(3, 3.9)
-    geometry = store._geometry
+    geometry = store.geometry
     done = geometry.ratio > 0
     sizes.hist(geometry.ratio[done], bins=25, range=(0, 1), color=colour(0))
     sizes.axvline(pruning, color=colour(1), ls="--", label="backgrounds pruned from here")

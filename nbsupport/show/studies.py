@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbsupport.measure.conditions import choose_scenes
 from nbsupport.photos.names import class_name
 from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.recombine.crops import Crop
@@ -21,7 +20,7 @@ _SIDE = 160
 
 
 def example_scenes(store: SceneStore, count: int) -> list[int]:
-    done = choose_scenes(store, None)
+    done = store.with_cutouts()
     return done[spread(len(done), count)].tolist()
 
 
@@ -69,7 +68,7 @@ def position_clouds(store: SceneStore, arms: Mapping[str, Arm], count: int = 150
         for draw_number in range(count):
             plan = data.plan(scenes[draw_number % len(scenes)], draw_number)
             assert (paste := plan.paste) is not None
-            width, height = (_SIDE, _SIDE) if paste.after_crop else store._geometry.size(plan.background)
+            width, height = (_SIDE, _SIDE) if paste.after_crop else store.geometry.size(plan.background)
             centres.append(((paste.left + paste.width / 2) / width, (paste.top + paste.height / 2) / height))
         axis.scatter(*zip(*centres, strict=True), s=3, alpha=0.3, color=colour(0), linewidths=0)
         axis.set(xlim=(0, 1), ylim=(1, 0), aspect="equal", frame_on=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import ipywidgets
 
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nbsupport.errors import InputError, differences, some
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.errors import InputError, differences, some
 from nbsupport.store.manifest import NAME
 from nbsupport.store.origins import recognised_checksums, recorded_checksums
 from nbsupport.store.stored import StoredRows

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow.compute as pc
 
-from nbsupport.errors import some
 from nbsupport.photos.checksums import stamp_of
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.errors import some
 from nbsupport.store.origins import recorded_checksums, recorded_lengths, replaced_photos
 
 if TYPE_CHECKING:

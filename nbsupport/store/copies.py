@@ -5,10 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nbsupport.errors import InputError
-from nbsupport.files import atomic
 from nbsupport.photos.names import printable
-from nbsupport.progress import Progress
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic
+from nbsupport.plumbing.progress import Progress
 from nbsupport.store import manifest, pins
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.shards import list_shards, shard_content, with_shards

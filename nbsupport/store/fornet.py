@@ -12,18 +12,18 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from nbsupport.checks import Count, checked
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
-from nbsupport.identity import Identity, identify
+from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage, open_image
+from nbsupport.plumbing.checks import Count, checked
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.threads import ahead
 from nbsupport.store.fornet_files import Member, find_members, member_checksums, read_patch
 from nbsupport.store.rows import QUALITY, Row, Separation, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import parse_part, update_store
-from nbsupport.threads import ahead
 
 VERSION = 1  # raised when a correction changes the imported scenes
 _MAX_SIDE = 512

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from nbsupport.errors import InputError
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.reader import UnreadableImage
+from nbsupport.plumbing.errors import InputError
 
 MAX_BYTES = 256 * 2**20  # of one file, unpacked; a patch at 512 px has 8 MB
 

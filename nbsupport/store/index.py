@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbsupport.errors import InputError
-from nbsupport.files import atomic, digest
-from nbsupport.progress import Progress
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic, digest
+from nbsupport.plumbing.progress import Progress
 from nbsupport.store import pins
 from nbsupport.store.rows import PICTURES, SCHEMA
 from nbsupport.store.shards import MAPS_AT_ONCE, read_shard, serialise, with_shards

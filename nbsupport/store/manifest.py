@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from nbsupport.errors import InputError
-from nbsupport.files import read_document, write_document
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import read_document, write_document
 
 VERSION = 2
 NAME = "manifest.json"

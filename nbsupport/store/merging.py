@@ -13,8 +13,8 @@ from pathlib import Path
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
-from nbsupport.files import remove_partial
-from nbsupport.progress import Progress
+from nbsupport.plumbing.files import remove_partial
+from nbsupport.plumbing.progress import Progress
 from nbsupport.store.shards import MAPS_AT_ONCE, ShardGone, list_shards, read_shard, write_shard
 
 SHARD_BYTES = 256 * 2**20

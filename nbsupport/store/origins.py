@@ -15,11 +15,11 @@ from PIL import Image
 from nbsupport.photos.checksums import stamps_of
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage, open_image
-from nbsupport.progress import Progress
+from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.threads import ahead
 from nbsupport.store import jpeg
 from nbsupport.store.pictures import Pictures
 from nbsupport.store.rows import QUALITY
-from nbsupport.threads import ahead
 
 Size = tuple[int, int]  # width, height
 _ENCODER_NOISE = 8  # grey levels in the mean of a block: another JPEG library's result lies well within this

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nbsupport.files import atomic
+from nbsupport.plumbing.files import atomic
 
 NAME = "pins.parquet"
 _SCHEMA = pa.schema({"digest": pa.binary(16), "source": pa.string()})

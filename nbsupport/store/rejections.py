@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbsupport.errors import some
-from nbsupport.reuse import say
+from nbsupport.identity.reuse import say
+from nbsupport.plumbing.errors import some
 from nbsupport.store.manifest import editing_manifest
 from nbsupport.store.origins import recorded_checksums
 from nbsupport.store.rows import Row

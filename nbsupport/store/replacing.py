@@ -4,8 +4,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from nbsupport.files import digest
-from nbsupport.reuse import is_forced, say, staging_folder, swap_in
+from nbsupport.identity.reuse import is_forced, say, staging_folder, swap_in
+from nbsupport.plumbing.files import digest
 from nbsupport.store.index import load_index
 from nbsupport.store.manifest import NAME, editing_manifest, read_manifest, store_lock
 from nbsupport.store.rejections import carry_rejections

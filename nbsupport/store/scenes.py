@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
-from nbsupport.errors import InputError, some
-from nbsupport.files import PathLike, digest
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import printable
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.files import PathLike, digest
 from nbsupport.store import jpeg
 from nbsupport.store.changes import in_words, photo_changes
 from nbsupport.store.index import load_index
@@ -65,20 +65,20 @@ class Scene:
 
     @cached_property
     def original(self) -> Image.Image:
-        return Image.fromarray(self._store._decode("original", self._index))
+        return Image.fromarray(self._store.decode("original", self._index))
 
     @cached_property
     def background(self) -> Image.Image | None:
-        return None if self.miss else Image.fromarray(self._store._decode("background", self._index))
+        return None if self.miss else Image.fromarray(self._store.decode("background", self._index))
 
     @cached_property
     def mask(self) -> np.ndarray | None:
         """Bool [H, W], the size of the original."""
         if self.miss:
             return None
-        left, top, right, bottom = self._store._geometry.box(self._index)
-        mask = np.zeros(self._store._geometry.size(self._index)[::-1], bool)
-        mask[top:bottom, left:right] = self._store._box_mask(self._index)
+        left, top, right, bottom = self._store.geometry.box(self._index)
+        mask = np.zeros(self._store.geometry.size(self._index)[::-1], bool)
+        mask[top:bottom, left:right] = self._store.box_mask(self._index)
         return mask
 
     @cached_property
@@ -86,10 +86,10 @@ class Scene:
         """RGBA, cropped to the mask's box."""
         if self.miss:
             return None
-        left, top, right, bottom = box = self._store._geometry.box(self._index)
-        x, y, _, _ = cutout_box(box, *self._store._geometry.size(self._index))
-        colour = self._store._decode("cutout", self._index)[top - y : bottom - y, left - x : right - x]
-        return Image.fromarray(np.dstack([colour, 255 * self._store._box_mask(self._index)]))
+        left, top, right, bottom = box = self._store.geometry.box(self._index)
+        x, y, _, _ = cutout_box(box, *self._store.geometry.size(self._index))
+        colour = self._store.decode("cutout", self._index)[top - y : bottom - y, left - x : right - x]
+        return Image.fromarray(np.dstack([colour, 255 * self._store.box_mask(self._index)]))
 
 
 def current_listing(path: Path, successor: Path | None = None) -> Listing:
@@ -105,7 +105,7 @@ class SceneStore:
 
     ``rejected`` lists the keys of the scenes that :meth:`reject` has made misses.
 
-    Names with an underscore serve the package's own renderers and may change.
+    ``geometry`` has every scene's label, size, box and ratio as arrays, and costs no decoding.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -136,9 +136,10 @@ class SceneStore:
     def _apply(self, rejected: Mapping[str, str]) -> None:
         self._index, self.rejected = apply_rejections(self._built, rejected)
         self.fingerprint = digest([self._content, self.rejected]) if self.rejected else self._content
-        self._geometry = Geometry(**{name: self._index[name].to_numpy() for name in Geometry.__annotations__})
+        self.geometry = Geometry(**{name: self._index[name].to_numpy() for name in Geometry.__annotations__})
 
-    def _as_built(self) -> "SceneStore":
+    def without_rejections(self) -> "SceneStore":
+        """Returns the store as it was built, in which the rejected scenes still have their cut-outs."""
         other = object.__new__(SceneStore)
         vars(other).update(vars(self))
         other._apply({})
@@ -219,7 +220,7 @@ class SceneStore:
         """A row per class: how many photos are done, missed and unreadable."""
         import pandas as pd
 
-        label, done = self._geometry.label, self._geometry.ratio > 0
+        label, done = self.geometry.label, self.geometry.ratio > 0
         counts = {
             "done": np.bincount(label[done], minlength=len(self.classes)),
             "missed": np.bincount(label[~done], minlength=len(self.classes)),
@@ -239,11 +240,32 @@ class SceneStore:
         if not pc.all(pc.is_in(self._built["digest"], rows["digest"]), min_count=0).as_py():
             raise InputError(f"The store {self.path} was changed after it was opened. Open it again.")
 
-    def _bytes(self, picture: str, index: int) -> memoryview:
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Returns one field of every scene, such as its ``key`` or ``digest``, without copying it."""
+        return self._index[name]
+
+    def with_cutouts(self, count: int | None = None) -> np.ndarray:
+        """Returns the indices of the scenes that have a cut-out, or of ``count`` of them, spread over the classes.
+
+        A smaller choice is a part of a larger one.
+        """
+        done = np.flatnonzero(self.geometry.ratio > 0)
+        if not len(done):
+            raise InputError(f"{self.path} has no cut-out: every photo is a miss.")
+        if count is None:
+            return done
+        keys = self.column("key").take(done).to_pylist()
+        photos = Photos(Path(), None, self.classes, keys, self.geometry.label[done].tolist())
+        return done[np.isin(keys, photos.at_most(count).keys)]
+
+    def stored_bytes(self, picture: str, index: int) -> memoryview:
+        """Returns a scene's ``original``, ``background`` or ``cutout`` as a JPEG, or its ``mask`` as packed bits."""
         return self._pictures.read(picture, index)
 
-    def _decode(self, picture: str, index: int, reduction: int = 1, rows: int | None = None) -> np.ndarray:
-        return jpeg.decode(self._bytes(picture, index), reduction, rows)
+    def decode(self, picture: str, index: int, reduction: int = 1, rows: int | None = None) -> np.ndarray:
+        """Returns that JPEG, or its first ``rows``, as uint8 [H, W, 3], smaller by ``reduction`` (1, 2, 4 or 8)."""
+        return jpeg.decode(self.stored_bytes(picture, index), reduction, rows)
 
-    def _box_mask(self, index: int) -> np.ndarray:
-        return unpack_mask(self._bytes("mask", index), self._geometry.box(index))
+    def box_mask(self, index: int) -> np.ndarray:
+        """Returns the part of a scene's mask that lies inside its box, as uint8 zeros and ones."""
+        return unpack_mask(self.stored_bytes("mask", index), self.geometry.box(index))

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from nbsupport.errors import InputError
-from nbsupport.files import atomic
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic
 
 MAPS_AT_ONCE = 1024  # of work that goes through many shards, such as indexing or merging them
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nbsupport import ranks
-from nbsupport.errors import InputError
+from nbsupport.identity.provenance import provenance
+from nbsupport.identity.reuse import say, undo_broken_swap
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import UnreadableImage
-from nbsupport.progress import Progress
-from nbsupport.provenance import provenance
-from nbsupport.reuse import say, undo_broken_swap
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.progress import Progress
 from nbsupport.store.admission import (
     require_same_photos,
     require_same_settings,

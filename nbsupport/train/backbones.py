@@ -8,10 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbsupport.checks import checked
-from nbsupport.devices import pick_device
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.matching import find_outputs, match_outputs
@@ -20,6 +16,10 @@ from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.models.trained_photos import as_numbers, joined
 from nbsupport.models.vit_backbones import as_timm_vit, heads_of, with_head
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.checks import checked
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
 from nbsupport.runs.records import Run
 from nbsupport.train import format_1
 from nbsupport.train.classifiers import train_classifier

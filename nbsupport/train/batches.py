@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 from torch.utils.data import Dataset
 
-from nbsupport.errors import InputError
+from nbsupport.plumbing.errors import InputError
 from nbsupport.train.recipes import Recipe
 
 Request = tuple[int, int, int]  # index, draw, epoch

@@ -11,10 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbsupport.checks import from_preset
-from nbsupport.devices import pick_device
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
 from nbsupport.models import LLB, checkpoints, load_classifier
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.edits import Origin, has_users_layers, name_weights
@@ -23,9 +19,13 @@ from nbsupport.models.tensor_files import checksum
 from nbsupport.models.timm_models import without_files
 from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.checks import from_preset, with_changes
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine import Recombination
 from nbsupport.runs.records import Run
-from nbsupport.seeds import seeded
 from nbsupport.store import SceneStore
 from nbsupport.train import format_1
 from nbsupport.train.augment import augment_batch
@@ -41,7 +41,7 @@ from nbsupport.train.unseen import unseen_photos
 
 def get_arms(names: Sequence[str], **changes: Any) -> dict[str, Recombination]:
     """The settings of ``foraug``, with ``changes``, and of ``plain``, which shows the same photos untouched."""
-    foraug = from_preset("arm", {"foraug": Recombination()}, "foraug", changes)
+    foraug = with_changes(Recombination(), changes)
     arms = {"plain": Recombination(originals=1, misses=foraug.misses), "foraug": foraug}
     return {name: from_preset("arm", arms, name, {}) for name in names}
 

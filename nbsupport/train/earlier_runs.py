@@ -10,10 +10,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nbsupport import reuse
-from nbsupport.files import digest
-from nbsupport.identity import Identity
+from nbsupport.identity import reuse
+from nbsupport.identity.parts import Identity
 from nbsupport.models.tensor_files import DamagedFile
+from nbsupport.plumbing.files import digest
 from nbsupport.runs import records
 from nbsupport.runs.records import Run
 from nbsupport.train import format_1

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from nbsupport import ranks
-from nbsupport.devices import pick_workers
-from nbsupport.errors import InputError, some
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.devices import pick_workers
+from nbsupport.plumbing.errors import InputError, some
 from nbsupport.store import SceneStore
 from nbsupport.train.execution import Execution
 from nbsupport.train.recipes import Recipe

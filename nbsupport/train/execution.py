@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nbsupport.checks import BatchSize, Checked, Count, Nodes, NonNegative, Processes, Share, Workers
-from nbsupport.devices import Precision
+from nbsupport.plumbing.checks import BatchSize, Checked, Count, Nodes, NonNegative, Processes, Share, Workers
+from nbsupport.plumbing.devices import Precision
 
 
 @dataclass(frozen=True, kw_only=True)

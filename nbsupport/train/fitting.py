@@ -11,14 +11,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nbsupport import ranks, reuse
-from nbsupport.describing import all_settings
-from nbsupport.devices import pick_device
-from nbsupport.errors import InputError, some
-from nbsupport.files import remove_partial
-from nbsupport.identity import Identity, identify
-from nbsupport.launch import launch
+from nbsupport.identity import reuse
+from nbsupport.identity.describing import all_settings
+from nbsupport.identity.parts import Identity, identify
 from nbsupport.models import trained_photos
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.files import remove_partial
+from nbsupport.plumbing.launch import launch
 from nbsupport.runs import records
 from nbsupport.runs.records import Run
 from nbsupport.train import state

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from nbsupport.describing import Describer, all_settings, changed_settings
-from nbsupport.files import digest
+from nbsupport.identity.describing import Describer, all_settings, changed_settings
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.tensor_files import checksum
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.files import digest
 from nbsupport.store import SceneStore
 
 NOTICE = "by the first release's rule, which misses a photo replaced by one as long, and edits to layers or code"

@@ -10,11 +10,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from nbsupport import ranks
-from nbsupport.checks import Share, checked
-from nbsupport.devices import pick_device
-from nbsupport.errors import InputError
-from nbsupport.files import PathLike
 from nbsupport.llb.loss import branch_losses, mix
 from nbsupport.llb.settings import BranchSettings
 from nbsupport.models import LLB, checkpoints, load_classifier
@@ -24,9 +19,14 @@ from nbsupport.models.tensor_files import checksum
 from nbsupport.models.trained_photos import joined
 from nbsupport.models.vit_backbones import as_timm_vit, tap
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.checks import Share, checked
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine import Recombination
 from nbsupport.runs.records import Run
-from nbsupport.seeds import seeded
 from nbsupport.store import SceneStore
 from nbsupport.train import format_1
 from nbsupport.train.augment import augment_batch

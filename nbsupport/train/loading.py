@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from nbsupport.devices import pick_workers
+from nbsupport.plumbing.devices import pick_workers
 from nbsupport.store.copies import local_copy
 from nbsupport.train.batches import Request, Requests
 from nbsupport.train.execution import Execution
@@ -37,7 +37,7 @@ def load_batches(
     if samples.data is not None and execution.local_disk:
         samples.data.store = local_copy(samples.data.store, execution.local_disk)
     if renderer == "gpu":
-        from nbsupport.train.device_loading import rendered_batches
+        from nbsupport.gpu_renderer.loading import rendered_batches
 
         assert samples.data is not None
         yield from rendered_batches(samples.data, requests, recipe, device, workers, execution.host_decoding)

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from nbsupport import ranks
-from nbsupport.devices import autocast, pick_device, pick_precision
-from nbsupport.errors import InputError
-from nbsupport.progress import Progress
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.devices import autocast, pick_device, pick_precision
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.seeds import derive_seed, seeded
 from nbsupport.runs import records
 from nbsupport.runs.records import Run
-from nbsupport.seeds import derive_seed, seeded
 from nbsupport.train.batches import batches, device_batch, steps_per_epoch
 from nbsupport.train.execution import Execution
 from nbsupport.train.loading import load_batches, pick_renderer

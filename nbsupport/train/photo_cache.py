@@ -10,17 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nbsupport import ranks, reuse
-from nbsupport.checks import Checked, Count, Natural, NonNegative
-from nbsupport.devices import pick_workers
-from nbsupport.errors import InputError
-from nbsupport.files import digest
-from nbsupport.identity import Identity, identify
-from nbsupport.launch import launch
+from nbsupport.identity import reuse
+from nbsupport.identity.parts import Identity, identify
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
-from nbsupport.row_cache import Rows, cached_rows, is_cached, joined_batches
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.checks import Checked, Count, Natural, NonNegative
+from nbsupport.plumbing.devices import pick_workers
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.launch import launch
+from nbsupport.plumbing.row_cache import Rows, cached_rows, is_cached, joined_batches
 from nbsupport.train import format_1
 from nbsupport.train.evaluate import PhotoBatches
 

@@ -5,8 +5,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from nbsupport.checks import BatchSize, Checked, Epochs, NonNegative, Positive, Share, Side, Steps, checked, from_preset
-from nbsupport.errors import InputError
+from nbsupport.plumbing.checks import (
+    BatchSize,
+    Checked,
+    Epochs,
+    NonNegative,
+    Positive,
+    Share,
+    Side,
+    Steps,
+    checked,
+    from_preset,
+)
+from nbsupport.plumbing.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 from torchvision import transforms
 
-from nbsupport.describing import all_settings
-from nbsupport.errors import InputError
+from nbsupport.identity.describing import all_settings
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.models.trained_photos import as_numbers
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.row_cache import Rows
+from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.recombine.crops import SIMPLE_PADDING
-from nbsupport.row_cache import Rows
-from nbsupport.seeds import seeded
 from nbsupport.store import SceneStore
 from nbsupport.train import format_1
 from nbsupport.train.augment import colour_transform
@@ -87,7 +87,7 @@ def _store_samples(
 ) -> Samples:
     data = training_data(store, recombination, recipe, seed)
     held_keys = pa.array(without.keys if without else [], pa.string())
-    left_out = np.flatnonzero(pc.is_in(store._index["key"], held_keys).to_numpy())
+    left_out = np.flatnonzero(pc.is_in(store.column("key"), held_keys).to_numpy())
     if len(left_out):
         data._leave_out(left_out)
     settings = {"store": store.fingerprint, "recombination": all_settings(recombination)}

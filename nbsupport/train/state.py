@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from nbsupport.errors import InputError
 from nbsupport.models.tensor_files import read_tensors, write_tensors
+from nbsupport.plumbing.errors import InputError
 
 VERSION = 1
 NAME = "resume.safetensors"

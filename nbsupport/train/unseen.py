@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
-from nbsupport.errors import some
 from nbsupport.models.trained_photos import as_numbers
 from nbsupport.photos.collection import Photos
+from nbsupport.plumbing.errors import some
 from nbsupport.store import SceneStore
 
 
@@ -48,4 +48,4 @@ def photos_of_scenes(store: SceneStore, scenes: np.ndarray, among: Photos | None
 
 
 def _scene_digests(store: SceneStore) -> np.ndarray:
-    return as_numbers(digest[:8].hex() for digest in store._index["digest"].to_pylist())
+    return as_numbers(digest[:8].hex() for digest in store.column("digest").to_pylist())

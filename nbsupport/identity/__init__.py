@@ -1,0 +1,1 @@
+"""The one rule that decides whether a stored result is reused."""

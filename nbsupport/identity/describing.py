@@ -1,0 +1,186 @@
+"""Turns any value into JSON that is equal only for values that act alike: settings, arrays, networks, functions."""
+
+import hashlib
+import json
+import math
+import uuid
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cached_property
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nbsupport.identity.user_code import global_values, instructions, is_users, names_used, users_members
+from nbsupport.plumbing.files import digest
+
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+AS_BUILT = "_nbsupport_as_built"  # where a network keeps the package's note of its layers
+_MODULE_STATE = {*vars(nn.Module()), "_compiled_call_impl", AS_BUILT}  # the rest is what PyTorch keeps in every layer
+
+
+class Describer:
+    """``describe(value)`` gives the JSON. An object with the method ``identity_parts`` is described by what that gives.
+
+    Settings count where they differ from their defaults. A library's code counts by its name. A user's counts by its
+    instructions and the values that it reads, but not by the content of files that it opens.
+
+    ``unknown`` names the values that could not be looked into. Each is described by a new random number.
+    """
+
+    def __init__(self) -> None:
+        self.unknown: list[str] = []
+        self._open: list[int] = []  # the values that the present one lies inside of
+        self._classes: dict[type, Any] = {}
+
+    def describe(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if type(value) is float:
+            return value if math.isfinite(value) else repr(value)
+        if id(value) in self._open:
+            return f"as {len(self._open) - self._open.index(id(value))} levels up"
+        self._open.append(id(value))
+        try:
+            return self._describe_object(value)
+        except Exception:  # an object may refuse to be looked into with any error, and may be nested without end
+            self.unknown.append(f"a {type(value).__name__}")
+            return {"unknown": uuid.uuid4().hex[:16]}
+        finally:
+            self._open.pop()
+
+    def _describe_object(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return self._describe_class(value)
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if hasattr(type(value), "identity_parts"):
+            return self._with_users_class(value, self.describe(value.identity_parts()))
+        if is_dataclass(value):
+            return self._with_users_class(value, self.describe(changed_settings(value)))
+        if isinstance(value, Mapping):
+            return {self._describe_key(key): self.describe(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(self._describe_key(item) for item in value)
+        if isinstance(value, PurePath | torch.dtype | torch.device):
+            return str(value)
+        if isinstance(value, bytes | bytearray):
+            return hashlib.sha256(value).hexdigest()[:16]
+        if isinstance(value, Tensor) and value.is_meta:  # as in a dry run
+            return self.describe([value.dtype, value.shape])
+        if isinstance(value, Tensor):
+            content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+            return self.describe([value.dtype, list(value.shape), content.tobytes()])
+        if isinstance(value, np.ndarray):
+            entries = value.tolist() if value.dtype.hasobject else value.tobytes()
+            return self.describe([str(value.dtype), value.shape, entries])
+        if isinstance(value, nn.Module):
+            layers = [[name, layer_parts(layer)] for name, layer in value.named_modules(remove_duplicate=False)]
+            return {"layers": digest(self.describe(layers)), "weights": digest(self.describe(value.state_dict()))}
+        return self._describe_behaviour(value)
+
+    def _describe_behaviour(self, value: Any) -> Any:
+        if isinstance(value, FunctionType):
+            return self._describe_function(value)
+        if isinstance(value, MethodType):
+            return self.describe([value.__func__, value.__self__])
+        if isinstance(value, BuiltinFunctionType):
+            owner = None if isinstance(value.__self__, ModuleType) else value.__self__
+            return self.describe([value.__module__, value.__qualname__, owner])
+        if isinstance(value, staticmethod | classmethod):
+            return self.describe(value.__func__)
+        if isinstance(value, property):
+            return self.describe([value.fget, value.fset])
+        if isinstance(value, cached_property):
+            return self.describe(value.func)
+        if isinstance(value, MemberDescriptorType):  # a slot
+            return value.__name__
+        if hasattr(value, "__wrapped__"):  # such as a function under functools.cache
+            return self.describe([type(value), value.__wrapped__])
+        # Anything else counts by what a copy of it would be made from.
+        recipe = value.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            return recipe
+        constructor_and_state, items = recipe[:3], [list(part or ()) for part in recipe[3:5]]
+        return digest(self.describe([type(value), constructor_and_state, items]))
+
+    def _describe_key(self, key: Any) -> str:
+        return key if type(key) is str else json.dumps(self.describe(key), sort_keys=True)
+
+    def _with_users_class(self, value: Any, described: dict[str, Any]) -> dict[str, Any]:
+        kind = self.describe(type(value))
+        return {**described, "class": kind} if isinstance(kind, dict) else described
+
+    def _describe_class(self, kind: type) -> Any:
+        """A library's class gives its name alone, without the module, which the library is free to move."""
+        if kind not in self._classes:
+            members = [users_members(base) for base in kind.__mro__]
+            if is_users(kind) or any(members):
+                bases = [base.__name__ for base in kind.__mro__]
+                self._classes[kind] = {"name": kind.__name__, "code": digest(self.describe([bases, members]))}
+            else:
+                self._classes[kind] = kind.__name__
+        return self._classes[kind]
+
+    def _describe_function(self, function: FunctionType) -> Any:
+        enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+        if not is_users(function):
+            name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+            # One that a library made or wrapped for the user holds what they gave it.
+            return {"name": name, "code": digest(self.describe(enclosed))} if enclosed else name
+        names = names_used(function)
+        values = {**global_values(function), **dict(zip(function.__code__.co_freevars, enclosed, strict=True))}
+        used = {name: _used_members(value, names) for name, value in values.items()}
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        code = [instructions(function.__code__), defaults, used, vars(function)]
+        return {"name": function.__name__, "code": digest(self.describe(code))}
+
+
+def changed_settings(settings: Any) -> dict[str, Any]:
+    """The fields of a dataclass that are not at their defaults."""
+    changed = {}
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        is_plain = isinstance(value, bool | int | float | str | tuple | None)
+        if field.default is MISSING or not is_plain or value != field.default:
+            changed[field.name] = value
+    return changed
+
+
+def all_settings(settings: Any) -> dict[str, Any]:
+    """Every field of a dataclass as JSON, for a record that people read."""
+    return Describer().describe({field.name: getattr(settings, field.name) for field in fields(settings)})
+
+
+def layer_parts(layer: nn.Module) -> dict[str, Any]:
+    """All of one layer but its weights and the layers inside it, of which it has only the shapes and the order."""
+    tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+    return {
+        "class": type(layer),
+        "settings": {name: value for name, value in vars(layer).items() if name not in _MODULE_STATE},
+        "hooks": _hooks_of(layer),
+        "shapes": {name: [tensor.shape, tensor.dtype] for name, tensor in tensors},
+        "unsaved": {name: tensor for name, tensor in tensors if name in layer._non_persistent_buffers_set},
+        "order": [name for name, _ in layer.named_children()] if isinstance(layer, nn.Sequential) else None,
+    }
+
+
+def _hooks_of(layer: nn.Module) -> list[list[Any]]:
+    """A layer's hooks of each kind, and those on its parameters' gradients."""
+    on_layer = [list(getattr(layer, kind).values()) for kind in _HOOKS]
+    on_gradients = [list((tensor._backward_hooks or {}).values()) for tensor in layer.parameters(recurse=False)]
+    return on_layer + on_gradients if any(on_layer + on_gradients) else []
+
+
+def _used_members(value: Any, names: set[str], inside: tuple[ModuleType, ...] = ()) -> Any:
+    """A user's own module stands for those of its members that are in ``names``. Any other value stands for itself."""
+    if not isinstance(value, ModuleType) or not is_users(value) or value in inside:
+        return value
+    members = {name: member for name, member in vars(value).items() if name in names}
+    return {name: _used_members(member, names, (*inside, value)) for name, member in members.items()}

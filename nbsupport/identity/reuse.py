@@ -1,0 +1,91 @@
+"""What every stored result does with its identity: keeps it, says what it decided, and can be forced."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nbsupport.identity.parts import Identity
+from nbsupport.identity.provenance import provenance
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.files import read_document, write_document
+
+VERSION = 1
+NAME = "identity.json"
+FORCED_AT = "NBSUPPORT_FORCED_AT"  # when the command was given, so that a requeued job does not start over
+
+
+def say(text: str) -> None:
+    """Prints one line, once, however many processes share the work."""
+    if ranks.rank() == 0:
+        print(text, flush=True)
+
+
+def keep_identity(folder: Path, identity: Identity) -> None:
+    content = {"step": identity.step, "digest": identity.digest, "parts": identity.parts, "made_by": provenance()}
+    write_document(folder / NAME, "identity", VERSION, content)
+
+
+def kept_parts(folder: Path) -> dict[str, Any] | None:
+    """The parts of the result in ``folder``, or None if it has not recorded any."""
+    if not (folder / NAME).exists():
+        return None
+    return read_document(folder / NAME, "identity", VERSION)["parts"]
+
+
+def why_new(identity: Identity, others: list[Path]) -> str:
+    """Why none of the results in ``others`` serves: how the nearest one differs. Empty if there is none."""
+    if identity.unknown:
+        return f"it depends on {identity.unknown[0]}, which cannot be compared, so it is never reused or resumed"
+    newest_first = sorted(others, key=lambda folder: folder.stat().st_mtime, reverse=True)
+    changes = {folder: identity.changes(parts) for folder in newest_first if (parts := kept_parts(folder))}
+    if not changes:
+        return ""
+    nearest = min(changes, key=lambda folder: len(changes[folder]))
+    return f"against {nearest.name}, {some(changes[nearest], 4)}"
+
+
+def is_forced(force: bool, made: Path) -> bool:
+    """Whether ``force`` asks to redo the result that the file ``made`` belongs to."""
+    if not force or not made.exists():
+        return False
+    return made.stat().st_mtime < float(os.environ.get(FORCED_AT, "inf"))
+
+
+def staging_folder(folder: Path, digest: str) -> Path:
+    """Where a forced result is made, and resumed, while the earlier one stays in ``folder``."""
+    return folder.with_name(f".{folder.name}.new-{digest[:8]}")
+
+
+def swap_in(staging: Path, folder: Path) -> None:
+    """Puts a whole new result in the place of the earlier one."""
+    earlier = _set_aside(folder)
+    try:
+        shutil.rmtree(earlier, ignore_errors=True)
+        if folder.exists() and staging.exists():
+            folder.rename(earlier)
+        staging.rename(folder)
+    except OSError as error:
+        raise InputError(f"Cannot put {staging} in the place of {folder}: {error}. Nothing is deleted.") from error
+    shutil.rmtree(earlier, ignore_errors=True)
+
+
+def undo_broken_swap(folder: Path) -> None:
+    """Brings the earlier result back, if a job was killed between the two renames of :func:`swap_in`."""
+    if _set_aside(folder).exists() and not folder.exists():
+        _set_aside(folder).rename(folder)
+
+
+def undo_broken_swaps(parent: Path) -> None:
+    """The same for every result in a folder. A swap that is under way takes far less than a minute."""
+    for earlier in parent.glob(".*.earlier"):
+        with suppress(OSError):
+            if time.time() - earlier.stat().st_ctime > 60:
+                undo_broken_swap(parent / earlier.name[1:].removesuffix(".earlier"))
+
+
+def _set_aside(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.earlier")

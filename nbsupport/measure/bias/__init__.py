@@ -1,0 +1,1 @@
+"""ForAug's audits: what a classifier relies on, besides the object."""

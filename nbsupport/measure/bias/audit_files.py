@@ -1,0 +1,61 @@
+"""An audit's folder: the newest audit lies directly in it, and each different one before it under ``earlier``."""
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic, digest, read_document, write_document
+from nbsupport.plumbing.tables import write_table
+from nbsupport.runs.records import versions
+
+VERSION = 2
+NAME = "audit.json"
+_TABLES = ("table", "predictions", "focus", "differences", "classes")
+_FIGURES = ("conditions", "background", "focus", "centre", "size", "leaning-[0-9]*", "attribution-[0-9]*")
+
+
+def save_audit(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
+    """Writes the tables that have rows, and ``about`` beside them, once any other audit in the folder is safe."""
+    tables = {name: table for name, table in tables.items() if len(table)}
+    contents = {name: int(pd.util.hash_pandas_object(table).sum()) for name, table in tables.items()}
+    checksum = digest([about, contents])
+    if _saved_checksum(folder) != checksum:
+        _keep_earlier(folder)
+    # This comes first, so that a save that was stopped halfway is not taken for another audit.
+    write_document(folder / NAME, "audit", VERSION, {**about, "checksum": checksum, "versions": versions()})
+    for name, table in tables.items():
+        write_table(folder / f"{name}.csv", table)
+
+
+def _saved_checksum(folder: Path) -> str | None:
+    """Returns the checksum of the audit in the folder. One of format 1, or one that cannot be read, has none."""
+    try:
+        return read_document(folder / NAME, "audit", VERSION).get("checksum")
+    except InputError:
+        return None
+
+
+def _keep_earlier(folder: Path) -> None:
+    """Moves the files of the audit in the folder to one that is named after their content, and says so."""
+    tables = [path for name in _TABLES for path in folder.glob(f"{name}.csv")]
+    figures = [path for name in _FIGURES for path in sorted(folder.glob(f"figures/{name}.png"))]
+    files = [*tables, *figures, *folder.glob(NAME)]
+    if not files:
+        return
+    try:
+        checksums = [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
+        earlier = folder / "earlier" / digest(checksums)[:8]
+        for path in files:
+            with atomic(earlier / path.relative_to(folder)) as temporary:
+                shutil.copy2(path, temporary)
+        if (folder / NAME).exists():  # without it these are the user's own files, which stay unless they are replaced
+            for path in files:
+                path.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot set aside the earlier audit in {folder}: {error}. Nothing of it is lost.") from error
+    print(f"The earlier audit in {folder} is kept in {earlier}")

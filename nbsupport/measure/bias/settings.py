@@ -1,0 +1,34 @@
+"""What an audit measures, and how."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from nbsupport.plumbing.checks import Checked, Count, Draws, Natural, SizeFactor
+
+Study = Literal["background", "focus", "centre", "size"]
+Method = Literal["grad_cam", "grad_cam_pp", "integrated_gradients"]
+STUDIES: tuple[Study, ...] = get_args(Study)
+METHODS: tuple[Method, ...] = get_args(Method)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSettings(Checked):
+    studies: Annotated[tuple[Study, ...], Field(min_length=1)] = STUDIES
+    max_photos: Count | None = None  # cut-outs, spread evenly over the classes
+    draws: Draws = 1  # composites per cut-out and condition
+    seed: Natural = 0
+    restrict: bool = False  # predict only among the store's classes
+    order: Literal["crop_paste", "paste_crop"] = "crop_paste"
+    size_factors: Annotated[tuple[SizeFactor, ...], Field(min_length=1, max_length=100)] = (0.1, 0.25, 0.5, 1.0, 2.0)
+    methods: Annotated[tuple[Method, ...], Field(min_length=1)] = METHODS
+    focus_photos: Count | None = 200
+    focus_on: Literal["all", "same", "untouched"] = "all"
+    steps: Annotated[int, Field(ge=2, le=10_000)] = 32  # of Integrated Gradients
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 2000
+
+    @property
+    def factors(self) -> list[float]:
+        """Sizes are read relative to factor 1, so that is always among them."""
+        return sorted({*self.size_factors, 1.0})

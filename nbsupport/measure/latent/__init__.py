@@ -1,0 +1,1 @@
+"""LLB's analyses: its scores, its latent objects, and maps of its features."""

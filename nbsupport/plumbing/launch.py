@@ -1,0 +1,146 @@
+"""Runs one call in several processes, through torchrun. They start anew from a saved copy of it, not from a fork."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, Queue
+from tempfile import TemporaryDirectory
+
+import cloudpickle
+import torch
+
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import atomic
+
+
+def launch(
+    work: Callable[[], object],
+    device: torch.device,
+    folder: Path,
+    processes: int,
+    nodes: int = 1,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> None:
+    """Returns when ``work`` has ended on every rank. It leaves its results on disk; every node must see ``folder``.
+
+    What rank 0 prints is printed here, and ``meanwhile`` is called about once a second.
+    """
+    command = _torchrun(device, processes, nodes)
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".launch-", dir=folder.absolute(), ignore_cleanup_errors=True) as name:
+        home = Path(name)
+        with atomic(home / "work") as temporary, temporary.open("wb") as file:
+            torch.save(work, file, pickle_module=cloudpickle)
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        with (
+            (home / "torchrun.log").open("wb") as log,
+            subprocess.Popen(
+                [*command, "-m", "nbsupport.plumbing.launch", name, device.type],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                errors="replace",
+                start_new_session=True,
+            ) as child,
+        ):
+            try:
+                _relay(child, meanwhile)
+                if child.wait():
+                    raise _failure(home)
+            finally:
+                child.stdin.close()  # type: ignore[union-attr]  # which ends every rank: see _follow_parent
+                child.terminate()
+                child.wait()
+
+
+def _torchrun(device: torch.device, processes: int, nodes: int) -> list[str]:
+    if device.type == "mps" or device.index is not None:
+        raise InputError(f"Several processes take the device cuda or cpu, not {device}. See CUDA_VISIBLE_DEVICES.")
+    if device.type == "cuda" and processes > torch.cuda.device_count():
+        raise InputError(f"processes is {processes}, but this machine shows {torch.cuda.device_count()} GPUs.")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    if nodes == 1:
+        return [*torchrun, "--standalone", "--local-addr=127.0.0.1"]
+    if nodes > (given := int(os.environ.get("SLURM_JOB_NUM_NODES", 0))):
+        raise InputError(f"nodes is {nodes}, but this is no SLURM job with so many ({given}). See docs/clusters.md.")
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        meeting = f"{socket.gethostname()}:{probe.getsockname()[1]}"
+    srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--whole", "--overlap", "--kill-on-bad-exit", "-u"]
+    return [*srun, *torchrun, f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={meeting}"]
+
+
+def _relay(child: subprocess.Popen, meanwhile: Callable[[], None]) -> None:
+    """Prints from this thread, because a notebook shows only that under the running cell."""
+    lines: Queue[str | None] = Queue()
+
+    def read() -> None:
+        with suppress(ValueError):  # the pipe is closed after an interrupt
+            for line in child.stdout or ():
+                lines.put(line)
+        lines.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        with suppress(Empty):
+            if (line := lines.get(timeout=1)) is None:
+                return
+            print(line, end="", flush=True)
+        meanwhile()
+
+
+def _failure(home: Path) -> Exception:
+    """The first cause. When one rank fails, the others fail after it, for having lost it."""
+    log = (home / "torchrun.log").read_text(errors="replace")
+    if killed := re.search(r"failed \(exitcode: -9\) local_rank: (\d+)", log):
+        return InputError(f"Process {killed[1]} was killed, most often for lack of memory. A rerun continues.")
+    if not (errors := sorted(home.glob("error-*.json"))):
+        return RuntimeError(f"torchrun failed:\n{log[-3000:]}")
+    error = json.loads(errors[0].read_bytes())
+    return (InputError if error["mendable"] else RuntimeError)(f"In process {error['rank']}: {error['text']}")
+
+
+def _follow_parent(home: Path) -> None:
+    """Standard input ends when the launching process does, even by kill -9. The group holds the loader's workers."""
+    os.read(0, 1)
+    shutil.rmtree(home, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _be_a_rank(home: Path, kind: str) -> None:
+    threading.Thread(target=_follow_parent, args=[home], daemon=True).start()
+    number, device = int(os.environ["RANK"]), torch.device(kind)
+    os.dup2(1, 2)  # warnings are relayed too
+    if number:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    try:
+        if kind == "cuda":
+            torch.cuda.set_device(device := torch.device(kind, int(os.environ["LOCAL_RANK"])))
+        ranks.join(device)
+        # Written a moment ago by the launching process, in a folder that only its user can open.
+        work = torch.load(home / "work", {f"cuda:{n}": str(device) for n in range(64)}, weights_only=False)
+        work()
+    except Exception as error:
+        mendable = isinstance(error, InputError)
+        about = {"rank": number, "mendable": mendable, "text": str(error) if mendable else traceback.format_exc()}
+        with atomic(home / f"error-{time.time_ns()}-{number}.json") as temporary:
+            temporary.write_text(json.dumps(about))
+        sys.exit(1)
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    _be_a_rank(Path(sys.argv[1]), sys.argv[2])

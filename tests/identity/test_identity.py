@@ -1,0 +1,178 @@
+"""The one function that decides whether a result is reused."""
+
+import importlib
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass, make_dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from nbsupport import Recombination
+from nbsupport.identity.parts import identify
+from nbsupport.identity.provenance import provenance
+from nbsupport.identity.reuse import FORCED_AT, is_forced, staging_folder, swap_in, undo_broken_swap
+
+CELL = """
+import functools, math
+import numpy as np
+import torch
+from nbsupport import Recombination
+
+STRENGTH = 0.5
+TABLE = np.arange(3)
+UNUSED = 1
+
+@functools.cache
+def helper(x):
+    return x + 1
+
+class Mine(Recombination):
+    steep = 2
+
+    @torch.no_grad()
+    def share_of_originals(self, epoch, epochs, floor=0.1):
+        # a comment
+        shares = [helper(step) * STRENGTH for step in TABLE if step in {1, 2}]
+        return max(math.cos(sum(shares) * self.steep), floor)
+
+idea = Mine()
+"""
+
+
+def of_cell(source):
+    names = {"__name__": "__main__"}
+    exec(source, names)
+    return identify("test", idea=names["idea"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("STRENGTH = 0.5", "STRENGTH = 0.6"),
+        ("arange(3)", "arange(4)"),
+        ("x + 1", "x + 2"),
+        ("x + 1", "x - 1"),
+        ("steep = 2", "steep = 3"),
+        ("floor=0.1", "floor=0.2"),
+        ("math.cos", "math.sin"),
+        ("{1, 2}", "{0, 2}"),
+        ("Mine()", "Mine(eta=2)"),
+        ("Mine()", "Recombination()"),
+    ],
+)
+def test_an_edit_to_a_users_code_or_to_a_value_that_it_reads_counts(old, new):
+    before, after = of_cell(CELL), of_cell(CELL.replace(old, new))
+    assert not before.unknown and not after.unknown
+    assert before.digest != after.digest and after.changes(before.parts)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("UNUSED = 1", "UNUSED = 2"), ("# a comment", '"""Words."""\n\n'), ("Mine()", "Mine(eta=1)")]
+)
+def test_what_changes_no_result_does_not_count(old, new):
+    assert of_cell(CELL).digest == of_cell(CELL.replace(old, new)).digest
+
+
+def test_another_process_gives_the_same_identity():
+    code = f"{CELL}\nfrom nbsupport.identity.parts import identify\nprint(identify('test', idea=idea).digest)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == of_cell(CELL).digest
+
+
+@pytest.mark.parametrize(
+    "cell", ["import my_ideas\nidea = lambda: my_ideas.f()", "def idea():\n from my_ideas import f"]
+)
+def test_a_users_module_counts_as_it_was_imported(cell, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_ideas", raising=False)
+    (tmp_path / "my_ideas.py").write_text("def f():\n    return 1\n")
+    first = of_cell(cell)
+    (tmp_path / "my_ideas.py").write_text("def f():\n    return 1000\n")
+    assert of_cell(cell).digest == first.digest  # the old code is still what runs
+    importlib.reload(sys.modules["my_ideas"])
+    assert of_cell(cell).digest != first.digest
+
+
+@dataclass
+class Holder:
+    content: object = None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: partial(max, x),
+        lambda x: lambda: x,
+        lambda x: torch.full((2,), x, dtype=torch.bfloat16),
+        lambda x: Holder(np.full(2, x)),
+        lambda x: pd.DataFrame({"weight": [x]}),
+        lambda x: np.random.default_rng(x),
+        lambda x: np.float32(x),
+        lambda x: {(x, 0): range(3)},
+        lambda x: nn.CrossEntropyLoss(label_smoothing=x / 10),
+        lambda x: nn.CrossEntropyLoss(weight=torch.tensor([1.0, x])),
+    ],
+)
+def test_values_count_by_their_content(make):
+    one, same, other = (identify("test", value=make(x)) for x in (1, 1, 2))
+    assert one.digest == same.digest != other.digest and not one.unknown
+
+
+def test_a_method_set_on_a_library_class_counts(monkeypatch):
+    before = identify("test", layer=nn.ReLU())
+    monkeypatch.setattr(nn.ReLU, "forward", lambda self, x: x)
+    assert identify("test", layer=nn.ReLU()).digest != before.digest
+
+
+def test_a_new_setting_at_its_default_orphans_nothing():
+    released = make_dataclass("Settings", [("epochs", int, 1)])
+    later = make_dataclass("Settings", [("epochs", int, 1), ("new", int, 0)])
+    for kind in (released, later):
+        kind.__module__ = Recombination.__module__
+    before = identify("test", settings=released(epochs=5))
+    assert identify("test", settings=later(epochs=5), new_part=None).digest == before.digest
+    after = identify("test", 2, settings=later(epochs=6, new=1))
+    assert after.changes(before.parts) == [
+        "settings.epochs was 5, now 6",
+        "settings.new was the default, now 1",
+        "version was 1, now 2",
+    ]
+
+
+def test_what_cannot_be_compared_is_named_and_equals_nothing():
+    lock = threading.Lock()
+    first, second = (identify("test", idea=lambda: lock) for _ in range(2))
+    assert first.unknown == ("a lock",) and first.digest != second.digest
+
+
+def test_force_spares_what_was_made_after_the_command_was_given(tmp_path, monkeypatch):
+    (made := tmp_path / "record").touch()
+    assert is_forced(True, made) and not is_forced(False, made)
+    monkeypatch.setenv(FORCED_AT, str(made.stat().st_mtime - 1))
+    assert not is_forced(True, made)
+
+
+def test_a_swap_that_is_cut_short_loses_neither_result(tmp_path, monkeypatch):
+    folder, staging = tmp_path / "run", staging_folder(tmp_path / "run", "1234")
+    for place, text in {folder: "earlier", staging: "new"}.items():
+        place.mkdir()
+        (place / "result").write_text(text)
+    rename = type(folder).rename
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(type(folder), "rename", lambda self, to: sys.exit() if self == staging else rename(self, to))
+        swap_in(staging, folder)
+    undo_broken_swap(folder)
+    assert (folder / "result").read_text() == "earlier"
+    swap_in(staging, folder)
+    assert (folder / "result").read_text() == "new" and list(tmp_path.iterdir()) == [folder]
+
+
+def test_the_commit_is_the_clones():
+    head = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True).stdout.strip()
+    assert provenance()["commit"].removesuffix("-dirty") == (head or "unknown")

@@ -1,0 +1,141 @@
+"""Attribution maps against the grad-cam package, and foreground focus against planted truths."""
+
+import numpy as np
+import pytest
+import torch
+from planted import classifier, planted_store
+from pytorch_grad_cam import GradCAM, GradCAMPlusPlus
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from torch import nn
+from torchvision.models import SwinTransformer, VisionTransformer
+from transformers import SwinConfig, SwinForImageClassification, ViTConfig, ViTForImageClassification
+
+from nbsupport import InputError, audit, load_classifier
+from nbsupport.measure.bias.attribution import Attribution, foreground_focus
+from nbsupport.measure.bias.cam_layers import find_cam_layer
+
+VIT = {"embed_dim": 24, "depth": 2, "num_heads": 2}
+HF_VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+HF_SWIN = {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
+
+
+def timm(name, **options):
+    return load_classifier(name, pretrained=False, classes=list("abcd"), size=64, **options)
+
+
+def tokens(prefix, side=4):
+    return lambda t: t[:, prefix:].reshape(len(t), side, side, -1).permute(0, 3, 1, 2)
+
+
+def channels_last(t):
+    return t.permute(0, 3, 1, 2)
+
+
+def torchvision_vit():
+    network = VisionTransformer(64, 16, 2, 2, 24, 24, num_classes=4)
+    nn.init.normal_(network.heads.head.weight)
+    return classifier(network, size=64)
+
+
+# How to build each, and the layer and layout that one would give the grad-cam package by hand.
+MODELS = {
+    "resnet": (lambda: timm("resnet10t", output_stride=16), "layer4", None),
+    "vit": (lambda: timm("vit_tiny_patch16_224", **VIT), "blocks.1.norm1", tokens(1)),
+    "deit distilled": (lambda: timm("deit_tiny_distilled_patch16_224", **VIT), "blocks.1.norm1", tokens(2)),
+    "registers": (
+        lambda: timm("vit_tiny_patch16_224", reg_tokens=12, qk_norm=True, **VIT),
+        "blocks.1.norm1",
+        tokens(13),
+    ),
+    "mean-pooled vit": (lambda: timm("vit_tiny_patch16_224", global_pool="avg", **VIT), "blocks", tokens(1)),
+    "swin": (
+        lambda: timm("swin_tiny_patch4_window7_224", embed_dim=12, depths=(1, 1), num_heads=(1, 2), window_size=4),
+        "norm",
+        channels_last,
+    ),
+    "torchvision vit": (torchvision_vit, "encoder.layers.encoder_layer_1.ln_1", tokens(1)),
+    "torchvision swin": (
+        lambda: classifier(SwinTransformer([4, 4], 12, [1, 1], [1, 2], [4, 4], num_classes=4), size=64),
+        "norm",
+        channels_last,
+    ),
+    "transformers vit": (
+        lambda: classifier(ViTForImageClassification(ViTConfig(image_size=64, num_labels=4, **HF_VIT)), size=64),
+        "vit.layers.1.layernorm_before",
+        tokens(1),
+    ),
+    "transformers swin": (
+        lambda: classifier(SwinForImageClassification(SwinConfig(image_size=64, num_labels=4, **HF_SWIN)), size=64),
+        "swin.layernorm",
+        tokens(0, 8),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_maps_agree_with_the_grad_cam_package(name):
+    torch.manual_seed(0)
+    build, layer, reshape = MODELS[name]
+    model, targets = build(), torch.arange(4)
+    images = nn.functional.interpolate(torch.rand(4, 3, 4, 4), 64, mode="bilinear")
+    ours = Attribution(model, ["grad_cam", "grad_cam_pp"])(images, targets)
+    for method, reference in {"grad_cam": GradCAM, "grad_cam_pp": GradCAMPlusPlus}.items():
+        with reference(model, [model.network.get_submodule(layer)], reshape) as package:
+            theirs = package(images, [ClassifierOutputTarget(int(target)) for target in targets])
+        # The package stretches each map to [0, 1], which would change its focus; we do not.
+        shifted = ours[method] - ours[method].amin((1, 2), keepdim=True)
+        stretched = shifted / shifted.amax((1, 2), keepdim=True).clamp(min=1e-30)
+        assert stretched.any()
+        np.testing.assert_allclose(stretched, theirs / theirs.max((1, 2), keepdims=True).clip(1e-30), atol=2e-3)
+
+
+def test_a_frozen_model_is_explained_and_a_layer_can_be_named():
+    model = timm("resnet10t").requires_grad_(False)
+    assert Attribution(model, steps=2)(torch.rand(1, 3, 64, 64), torch.tensor([0]))["grad_cam_pp"].any()
+    model.cam_layer = "layer2"
+    assert find_cam_layer(model).side == 8
+    model.cam_layer = "layer9"
+    with pytest.raises(InputError, match="Unknown layer 'layer9'"):
+        find_cam_layer(model)
+
+
+def test_integrated_gradients_of_a_linear_model_are_exact_and_one_step_is_held_at_a_time():
+    network, sizes = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2)), []
+    network.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
+    model = load_classifier(network, classes=["a", "b"], size=8, mean=(0.4, 0.5, 0.6), std=(0.2, 0.2, 0.2))
+    images, targets = torch.rand(3, 3, 8, 8), torch.tensor([0, 1, 1])
+    found = Attribution(model, ["integrated_gradients"], steps=50)(images, targets)["integrated_gradients"]
+    exact = (model.normalise(images) * network[1].weight[targets].view(3, 3, 8, 8)).abs().sum(1)
+    torch.testing.assert_close(found, exact.detach())
+    assert sizes == [3] * 50
+
+
+def test_focus_is_one_for_uniform_importance_and_undefined_for_nothing():
+    mask = torch.zeros(8, 8, dtype=torch.bool)
+    mask[:2] = True
+    maps = torch.stack([torch.full((8, 8), 0.3), mask.float(), (~mask).float(), torch.zeros(8, 8), torch.ones(8, 8)])
+    masks = torch.stack([mask] * 4 + [mask & False])
+    np.testing.assert_allclose(foreground_focus(maps, masks), [1, 4, 0, np.nan, np.nan], rtol=1e-6)
+
+
+class Bump(nn.Module):
+    """Responds to pixels near one brightness."""
+
+    def __init__(self, level, gain=1.0):
+        super().__init__()
+        self.level, self.gain, self.features = level, gain, nn.Identity()
+
+    def forward(self, images):
+        return self.gain * self.features((0.1 - (images - self.level).abs()).relu()).mean((2, 3))
+
+
+def test_focus_finds_a_planted_gaze_and_counts_empty_maps(tmp_path):
+    networks = {"object": Bump(1), "background": Bump(0.39), "blind": Bump(1, gain=0)}
+    models = {name: classifier(network, ["red", "green", "blue"]) for name, network in networks.items()}
+    report = audit(models, planted_store(tmp_path, each=3), ["focus"], resamples=100)
+    rows = report.focus.assign(inside=report.focus.focus * report.focus.area)
+    assert (rows.query("model == 'object'").inside > 0.97).all()
+    assert (rows.query("model == 'background' and method != 'integrated_gradients'").inside < 0.1).all()
+    blind = report.table.query("model == 'blind'").set_index("measure")
+    assert blind.value["empty_maps_grad_cam"] == 1 and np.isnan(blind.value["focus_grad_cam"])
+    assert "9 have an all-zero map" in blind.note["focus_grad_cam"]

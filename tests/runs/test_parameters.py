@@ -1,0 +1,205 @@
+"""A notebook's parameters, as they are edited in JupyterLab, given with ``-p`` or written in a preset."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from nbsupport import InputError
+from nbsupport.cli import run
+from nbsupport.cli.main import main
+from nbsupport.runs import check_parameters
+
+ROOT = Path(__file__).parents[2]
+NOTEBOOKS = {path.stem[:2]: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
+
+
+def code_cells(number):
+    return [cell.source for cell in nbformat.read(NOTEBOOKS[number], 4).cells if cell.cell_type == "code"]
+
+
+class Kernel:
+    """Runs a shipped notebook's first cell and its check, and keeps the history as IPython does."""
+
+    def __init__(self, number):
+        self.first, second, *_ = code_cells(number)
+        self.check = re.search(r"(?m)^check_parameters\(.*", second)[0]
+        self.names = {"In": [""], "check_parameters": check_parameters, "Path": Path}
+
+    def run(self, *cells):
+        for cell in (*cells, self.check):
+            self.names["In"].append(cell)
+            exec(cell, self.names)
+        return self.names
+
+    def edited(self, name, line):
+        """Returns the first cell with another line in place of a parameter's."""
+        cell, count = re.subn(rf"(?m)^{name} = .*", line, self.first)
+        assert count == 1
+        return cell
+
+
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_the_package_knows_each_notebooks_defaults(number):
+    kernel, written = Kernel(number), {}
+    exec(kernel.first, {}, written)
+    with_every_line_deleted = kernel.run(kernel.first.splitlines()[0])
+    supplied = {name: with_every_line_deleted[name] for name in with_every_line_deleted.keys() - Kernel(number).names}
+    del supplied["__builtins__"]
+    assert supplied == written, "nbsupport/runs/shipped.py must hold the defaults of the first cell"
+    assert {name: kernel.run(kernel.first)[name] for name in written} == written
+
+
+@pytest.mark.parametrize("comment", ["# Parameters: mine", "", "# My settings", "# Parameters"])
+@pytest.mark.parametrize("number", ["03", "09"])
+def test_a_misspelt_name_is_refused_until_it_is_corrected(number, comment):
+    kernel = Kernel(number)
+    kernel.first = comment + "\n" + kernel.first.partition("\n")[2]
+    with pytest.raises(InputError, match="'outputdir'. Did you mean 'output_dir'"):
+        kernel.run(kernel.edited("output_dir", "outputdir = 'mine'"))
+    assert kernel.run(kernel.edited("output_dir", "output_dir = 'mine'"))["output_dir"] == "mine"
+
+
+@pytest.mark.parametrize("line", ["step = 10", "step: int = 10", "step, epochs = 10, 2", "if True:\n    step = 10"])
+def test_an_added_line_is_refused_however_it_assigns(line):
+    kernel = Kernel("03")
+    with pytest.raises(InputError, match="'step'. Did you mean 'steps'"):
+        kernel.run(f"{kernel.first}\n{line}")
+
+
+def test_a_parameter_of_ones_own_is_added_as_the_error_says():
+    kernel = Kernel("00")
+    cell = f"{kernel.first}\ntilt = 0.5\nroot = 'sets'\ndata = root + '/birds'"
+    with pytest.raises(InputError, match="'tilt'") as refusal:
+        kernel.run(cell)
+    kernel.check = re.search(r"check_parameters\(.*", str(refusal.value))[0]
+    names = kernel.run(cell, "# Parameters\ntilt = '1e-1'")
+    assert (names["tilt"], names["data"]) == (0.1, "sets/birds")
+
+
+def test_a_deleted_line_means_the_default_and_a_later_cell_still_counts():
+    kernel = Kernel("00")
+    assert kernel.run(kernel.edited("steps", "steps = 7"))["steps"] == 7
+    assert kernel.run(kernel.edited("steps", ""))["steps"] == 150
+    assert kernel.run("steps = '9'\nscratch = 1")["steps"] == 9
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "written", "meant"),
+    [
+        ("03", "steps", "'20'", 20),
+        ("03", "epochs", "1e2", 100),
+        ("03", "workers", "'0'", 0),
+        ("03", "compile_model", "'false'", False),
+        ("03", "seeds", "range(2)", [0, 1]),
+        ("03", "seeds", "3", [3]),
+        ("03", "arms", "'plain'", ["plain"]),
+        ("03", "recipe_changes", "'{size: 96}'", {"size": 96}),
+        ("03", "data", "Path('my', 'photos')", "my/photos"),
+        ("04", "models", "'resnet18'", {"resnet18": "resnet18"}),
+        ("07", "models", "['a', 'mae:b']", {"a": "a", "mae:b": "mae:b"}),
+        ("07", "focus_photos", "None", None),
+        ("05", "alpha", "'0.8'", 0.8),
+        ("01", "masks", "'007'", "007"),
+    ],
+)
+def test_a_value_means_what_it_says_however_often_it_is_checked(number, name, written, meant):
+    kernel = Kernel(number)
+    for names in (kernel.run(kernel.edited(name, f"{name} = {written}")), kernel.run()):
+        assert names[name] == meant and type(names[name]) is type(meant)
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "written"),
+    [
+        ("03", "steps", "'many'"),
+        ("03", "steps", "2.5"),
+        ("03", "steps", "True"),
+        ("03", "steps", "10**12"),
+        ("03", "epochs", "[3]"),
+        ("03", "seeds", "range(10**12)"),
+        ("03", "output_dir", "None"),
+        ("03", "recipe_changes", "'size=96'"),
+        ("04", "max_photos", "-1"),
+        ("01", "masks", "['a', 'b']"),
+        ("01", "processes", "10**6"),
+        ("05", "alpha", "'heldout'"),
+        ("00", "steps", "None"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(number, name, written):
+    kernel = Kernel(number)
+    with pytest.raises(InputError, match=f"^{name} is"):
+        kernel.run(kernel.edited(name, f"{name} = {written}"))
+
+
+def test_text_that_plain_papermill_made_a_number_is_pointed_out():
+    kernel = Kernel("03")
+    with pytest.warns(UserWarning, match="experiment is text.*-r"):
+        assert kernel.run(kernel.first, "# Parameters\nexperiment = 7")["experiment"] == "7"
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    """Returns the jobs that ``nbsupport run`` would execute for a preset and more arguments."""
+    monkeypatch.chdir(ROOT)
+    jobs = []
+    monkeypatch.setattr(run, "run_jobs", jobs.extend)
+
+    def planned(number, preset, *arguments):
+        file = tmp_path / f"{NOTEBOOKS[number].stem}.yaml"
+        file.write_text(preset)
+        jobs.clear()
+        main(["run", str(file), *arguments])
+        return jobs
+
+    return planned
+
+
+@pytest.mark.parametrize("text", ["007", "1e3", "1.10", "no", "true", "0x1F", "1_000", "2024-1-1 1:00:00"])
+def test_text_in_a_preset_stays_as_typed(plan, text):
+    (job,) = plan(
+        "06", f"experiment: {text}\nmodel: {text}\nhighlight: [{text}]\ncompare:\n  {text}: {text}\npairs: 04"
+    )
+    assert [job[name] for name in ("experiment", "model", "highlight", "compare")] == [text, text, [text], {text: text}]
+    assert job["pairs"] == 4
+
+
+@pytest.mark.parametrize("text", ["007", "1e3", "1.10", "no", "#", "run #2", "a: b", "{v2}", "[a", "*a", "it's"])
+def test_text_on_the_command_line_stays_as_typed(plan, text):
+    (job,) = plan("05", "", "-p", "experiment", text, "-p", "backbone_experiment", text)
+    assert job["experiment"] == job["backbone_experiment"] == text
+
+
+def test_variants_keep_their_names(plan):
+    jobs = plan("03", "experiment: 01\nvariants: {007: , 1.10: , 1.1: , 1e3: , null: {experiment: 02}}")
+    assert [job["experiment"] for job in jobs] == ["01-007", "01-1.10", "01-1.1", "01-1e3", "02-null"]
+
+
+def test_null_is_none_and_a_dictionary_adds_to_the_presets(plan):
+    arguments = ["-p", "max_detections", "null", "-p", "evidence_model", "null", "-p", "segmentation"]
+    (job,) = plan("01", "max_detections: 5\nmasks: null\nsegmentation: {infill: grey}", *arguments, "{candidates: 2}")
+    assert [job[name] for name in ("max_detections", "evidence_model", "masks")] == [None, None, None]
+    assert job["segmentation"] == {"infill": "grey", "candidates": 2}
+
+
+@pytest.mark.parametrize(
+    ("preset", "arguments", "message"),
+    [
+        ("steps: many", [], "steps is 'many'"),
+        ("", ["-p", "workers", "100000"], "less than or equal to 512"),
+        ("experiment: {v2}", [], "quotation marks"),
+        ("", ["-p", "experiment", "x" * 300], "1 to 200 bytes"),
+        ("# filler\n" * 20_000, [], "limit is 100,000 bytes"),
+        (json.dumps({"variants": dict.fromkeys(range(1001))}), [], "limit is 1,000"),
+        ("", ["--out", os.fsdecode(b"caf\xe9")], r"output_dir is 'caf\xe9', which is not UTF-8"),
+        ("", ["--data", os.fsdecode(b"caf\xe9")], r"data is 'caf\xe9', which is not UTF-8"),
+    ],
+    ids=range(8),
+)
+def test_a_wrong_preset_or_argument_is_refused_before_any_job(plan, capsys, preset, arguments, message):
+    assert plan("03", preset, *arguments) == []
+    assert message in capsys.readouterr().err
