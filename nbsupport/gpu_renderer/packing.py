@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nbsupport.recombine.cutouts import StoredCutout
 from nbsupport.recombine.placement import decoded, inside, spans
 from nbsupport.recombine.plan import Plan
 from nbsupport.recombine.resample import UNFILTERED, Axis
@@ -115,17 +116,18 @@ class _Packer:
         self._picture((number, BACKGROUND), name, plan.background, size, frame, on_host)
         box = geometry.box(plan.scene)
         if not plan.paste:
-            if with_mask and geometry.ratio.item(plan.scene):
+            if with_mask and plan.shows_its_photo and geometry.ratio.item(plan.scene):
                 moved = [w._replace(axis=w.axis._replace(start=w.axis.start - box[k])) for k, w in enumerate(frame)]
                 self._mask((number, SHARP), plan.scene, moved)
             return
         if plan.paste.after_crop:
             frame = [_Window(Axis(0, 1, plan.size), 0, plan.size)] * 2
-        across, down = spans(self.store, plan, frame[0].axis, frame[1].axis)
-        if across is None or down is None:
+        cutout = StoredCutout(self.store, plan.scene)
+        placed = spans(plan.paste, cutout.size, cutout.inset, frame[0].axis, frame[1].axis)
+        if placed is None:
             return
         colour, faded = [], []
-        for window, span in zip(frame, (across, down), strict=True):
+        for window, span in zip(frame, placed, strict=True):
             colour.append(window._replace(axis=span.colour, first=span.visible.start))
             alpha = span.colour._replace(start=span.alpha.start + span.margin * span.alpha.step)
             faded.append(colour[-1]._replace(axis=alpha, sigma=span.sigma))

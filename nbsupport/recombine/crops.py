@@ -1,10 +1,13 @@
-"""The recipes' crops, as boxes that are known before anything is decoded."""
+"""The recipes' crops: for a store as a window that is known before anything is decoded, and for a plain photo."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from PIL import Image
 from pydantic import Field
+from torchvision import transforms
 
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.plumbing.checks import Checked, Side
@@ -14,7 +17,10 @@ Crop = Literal["random_resized", "simple", "centre", "whole"]
 Window = tuple[float, float, float, float]
 
 SIMPLE_PADDING = 4
-_AREAS, _LOG_RATIO, _TRIES = (0.08, 1.0), math.log(4 / 3), 10
+# The random resized crop, with torchvision's defaults.
+_AREAS = (0.08, 1.0)
+_LOG_RATIO = math.log(4 / 3)
+_TRIES = 10
 
 
 @dataclass(frozen=True)
@@ -40,14 +46,34 @@ class Framing(Checked):
         return self.training if self.flip is None else self.flip
 
     def window(self, width: int, height: int, key: tuple[int, ...]) -> Window:
-        """Left, top, right and bottom in the photo's pixels. Only the simple crop's padding passes its borders."""
+        """Returns left, top, right and bottom in the photo's pixels. Only the simple crop passes its borders."""
         if self.crop == "random_resized":
             return _random_resized(width, height, uniforms(2 * _TRIES + 2, "crop", *key))
         if self.crop == "simple":
             return _simple(width, height, self.size, uniforms(2, "crop", *key))
-        sides = (width, height) if self.crop == "whole" else (min(width, height),) * 2
-        w, h = (side * self.crop_fraction for side in sides)
+        short_side = min(width, height)
+        w = (width if self.crop == "whole" else short_side) * self.crop_fraction
+        h = (height if self.crop == "whole" else short_side) * self.crop_fraction
         return (width - w) / 2, (height - h) / 2, (width + w) / 2, (height + h) / 2
+
+    @property
+    def centre_crop(self) -> Preprocessing:
+        """The fixed crop of a training photo. It is bilinear, as in LLB's recipe."""
+        return Preprocessing(self.size, self.crop_fraction, self.crop == "whole", interpolation="bilinear")
+
+    def for_photos(self) -> Callable[[Image.Image], Image.Image]:
+        """Returns the same kind of crop and flip for a photo that is in no store. It draws from PyTorch's generator."""
+        bicubic = transforms.InterpolationMode.BICUBIC
+        if self.crop == "random_resized":
+            steps = [transforms.RandomResizedCrop(self.size, interpolation=bicubic)]
+        elif self.crop == "simple":
+            window = transforms.RandomCrop(self.size, SIMPLE_PADDING, padding_mode="reflect")
+            steps = [transforms.Resize(self.size, bicubic), window]
+        else:
+            steps = [self.centre_crop.crop]
+        if self.flips:
+            steps.append(transforms.RandomHorizontalFlip())
+        return transforms.Compose(steps)
 
 
 def _random_resized(width: int, height: int, draws: list[float]) -> Window:

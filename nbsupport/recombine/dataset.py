@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,7 +14,9 @@ from nbsupport.plumbing.checks import Count, Natural, checked
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine.crops import Crop, Framing
-from nbsupport.recombine.plan import Plan, Planner
+from nbsupport.recombine.ideas import changed_cutout
+from nbsupport.recombine.plan import Key, Plan
+from nbsupport.recombine.planner import Planner, RandomNumbers, random_numbers
 from nbsupport.recombine.render import render
 from nbsupport.recombine.settings import Recombination
 from nbsupport.store.scenes import SceneStore
@@ -36,7 +39,7 @@ class RecombinedDataset(Dataset):
     Call :meth:`set_epoch` before each of the ``epochs`` epochs; it reaches persistent workers too. ``crop`` is
     ``random_resized`` or ``simple`` (both with a random flip), or for evaluation ``centre`` or ``whole``.
     ``transform`` gets the uint8 tensor, with PyTorch's, NumPy's and Python's generators seeded for that sample.
-    With mixed labels, the label is a vector of class weights.
+    With mixed labels, the label is a vector of class weights. ``scenes`` has each sample's index in the store.
     """
 
     def __init__(
@@ -52,62 +55,89 @@ class RecombinedDataset(Dataset):
         seed: int = 0,
         transform: Callable[[Tensor], Any] | None = None,
     ) -> None:
-        self.store, self.classes, self.transform = store, store.classes, transform
+        self.store = store
+        self.classes = store.classes
         self.recombination = recombination or Recombination()
-        self.epochs, self.seed = checked("epochs", epochs, Count), checked("seed", seed, Natural)
+        self.transform = transform
+        self.epochs = checked("epochs", epochs, Count)
+        self.seed = checked("seed", seed, Natural)
         self._framing = Framing(size, crop, crop_fraction, flip)
-        self._planner = Planner(store, self.recombination, self._framing, self.epochs, self.seed)
-        dropping = self.recombination.misses == "drop"
-        self._scenes = np.flatnonzero(store.geometry.ratio > 0) if dropping else np.arange(len(store))
-        if not len(self._scenes):
-            raise InputError(f"{store.path} has no scene to use.")
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        self.leave_out(np.empty(0, int))
+
+    def leave_out(self, scenes: np.ndarray) -> None:
+        """From now on the scenes with these indices, and no others, give neither a sample nor a background."""
+        self._left_out = scenes
+        self._planner = Planner(self.store, self.recombination, self._framing, self.epochs, scenes)
+        used = self.store.geometry.ratio > 0 if self.recombination.misses == "drop" else np.ones(len(self.store), bool)
+        used[scenes] = False
+        self.scenes = np.flatnonzero(used)
+        if not len(self.scenes):
+            raise InputError(f"{self.store.path} has no scene to use.")
 
     def __len__(self) -> int:
-        return len(self._scenes)
+        return len(self.scenes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker cannot import what a notebook's cell has defined, so the settings travel with their code."""
+        return {**vars(self), "recombination": cloudpickle.dumps(self.recombination), "_planner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self.recombination = cloudpickle.loads(state["recombination"])
+        self.leave_out(self._left_out)
         self._epoch.share_memory_()  # a copy's workers must follow the copy's epoch
-
-    def _leave_out(self, scenes: np.ndarray) -> None:
-        """From now on these scenes give neither a sample nor a background."""
-        self._scenes = np.setdiff1d(self._scenes, scenes)
-        self._planner = Planner(self.store, self.recombination, self._framing, self.epochs, self.seed, scenes)
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch.fill_(checked("epoch", epoch, Natural))
 
     def plan(self, index: int, draw: int = 0, epoch: int | None = None) -> Plan:
-        """What the sample will be, without decoding anything. ``draw`` tells repeats within an epoch apart."""
-        return self._planner.plan(int(self._epoch) if epoch is None else epoch, self._scenes.item(int(index)), draw)
+        """Returns what the sample will be, without decoding anything. ``draw`` tells repeats within an epoch apart."""
+        return self._planner.plan(self._key(index, draw, epoch))
+
+    def random_numbers(self, index: int, draw: int = 0, epoch: int | None = None) -> RandomNumbers:
+        """Returns the uniform numbers from which that plan's size, position and fade are worked out."""
+        return random_numbers(self._key(index, draw, epoch), self.recombination.eta)
 
     def sample(self, index: int, draw: int = 0, epoch: int | None = None) -> Sample:
-        return self._sample(index, draw, epoch, with_mask=True)
+        """Returns the sample together with its mask, its plan and the weights of its labels."""
+        return self._sample(self._key(index, draw, epoch), with_mask=True)
 
     def __getitem__(self, index: int) -> tuple[Any, int | Tensor]:
-        return self._pair(index, 0, None)
+        return self.image_and_label(index)
 
-    def _pair(self, index: int, draw: int, epoch: int | None) -> tuple[Any, int | Tensor]:
-        mixed = self.recombination.label == "mixed"
-        sample = self._sample(index, draw, epoch, with_mask=mixed)
-        if not mixed:
+    def image_and_label(self, index: int, draw: int = 0, epoch: int | None = None) -> tuple[Any, int | Tensor]:
+        """Returns ``data[index]`` for any draw and epoch."""
+        is_mixed = self.recombination.label == "mixed"
+        sample = self._sample(self._key(index, draw, epoch), with_mask=is_mixed)
+        if not is_mixed:
             return sample.image, sample.label
         target = torch.zeros(len(self.classes))
-        target[list(sample.weights)] = torch.tensor(list(sample.weights.values()))
+        for label, weight in sample.weights.items():
+            target[label] = weight
         return sample.image, target
 
-    def _sample(self, index: int, draw: int, epoch: int | None, with_mask: bool) -> Sample:
+    def _key(self, index: int, draw: int, epoch: int | None) -> Key:
         epoch = int(self._epoch) if epoch is None else epoch
-        plan = self.plan(index, draw, epoch)
-        pixels, mask = render(self.store, plan, with_mask)
+        return self.seed, epoch, self.scenes.item(int(index)), draw
+
+    def _sample(self, key: Key, with_mask: bool) -> Sample:
+        plan = self._planner.plan(key)
+        rgba = None
+        if self.recombination.edit_cutout is not None and plan.paste:
+            rgba = changed_cutout(self.recombination.edit_cutout, self.store, plan.scene, key)
+        pixels, mask = render(self.store, plan, with_mask, rgba)
+
         image = torch.from_numpy(pixels)
         if self.transform is not None:
-            with seeded("transform", self.seed, epoch, plan.scene, draw):
+            with seeded("transform", *key):
                 image = self.transform(image)
-        front, behind = self.store.geometry.label.item(plan.scene), self.store.geometry.label.item(plan.background)
-        label = behind if self.recombination.label == "background" else front
+
+        object_label = self.store.geometry.label.item(plan.scene)
+        background_label = self.store.geometry.label.item(plan.background)
+        label = background_label if self.recombination.label == "background" else object_label
         weights = {label: 1.0}
-        if self.recombination.label == "mixed" and mask is not None and front != behind:
-            weights = {front: float(mask.mean()), behind: 1 - float(mask.mean())}
+        if self.recombination.label == "mixed" and mask is not None and object_label != background_label:
+            visible_share = float(mask.mean())
+            weights = {object_label: visible_share, background_label: 1 - visible_share}
         return Sample(image, label, None if mask is None else torch.from_numpy(mask), weights, plan)

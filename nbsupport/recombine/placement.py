@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbsupport.recombine.plan import Plan
+from nbsupport.recombine.plan import Paste
 from nbsupport.recombine.resample import Axis
-from nbsupport.store.rows import cutout_box
 from nbsupport.store.scenes import SceneStore
 
 # JPEG's reduced scales average boxes of pixels, which aliases. They are used only where this much shrinking is left.
@@ -15,14 +14,15 @@ _SHRINK_AFTER_DECODING = 1.5
 
 
 def inside(start: float, stop: float, length: int, size: int) -> tuple[Axis, tuple[int, int]]:
-    """The part of the window that lies on the photo, and how many output pixels are left over on each side."""
+    """Returns the part of a window that lies on the photo, and how many output pixels are left over on each side."""
     step = (stop - start) / size
-    before, after = max(round(-start / step), 0), max(round((stop - length) / step), 0)
+    before = max(round(-start / step), 0)
+    after = max(round((stop - length) / step), 0)
     return Axis(start + before * step, step, size - before - after), (before, after)
 
 
 def decoded(store: SceneStore, picture: str, scene: int, x: Axis, y: Axis) -> tuple[np.ndarray, Axis, Axis]:
-    """As little of a JPEG as these output pixels need, and where they lie in that."""
+    """Returns as little of a JPEG as these output pixels need, and where they lie in that."""
     most = min(x.step, y.step) / _SHRINK_AFTER_DECODING
     # libjpeg's other scales are slower than a full decode.
     reduction = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
@@ -33,32 +33,37 @@ def decoded(store: SceneStore, picture: str, scene: int, x: Axis, y: Axis) -> tu
 class Span(NamedTuple):
     """Along one axis, where a pasted cut-out falls in the output."""
 
-    visible: slice  # output pixels that it touches
-    colour: Axis  # those pixels, in the cut-out's JPEG
+    visible: slice  # the output pixels that it touches
+    colour: Axis  # those pixels, in the picture of the cut-out's colours
     alpha: Axis  # the same in its mask, with room for the fade on each side
     margin: int  # that room
     sigma: float  # in output pixels
 
+    @property
+    def without_margin(self) -> slice:
+        return slice(self.margin, self.margin + self.colour.pixels)
 
-def _span(window: Axis, offset: int, pasted: int, own: int, inset: int, sigma: float) -> Span | None:
+
+def spans(paste: Paste, size: tuple[int, int], inset: tuple[int, int], x: Axis, y: Axis) -> tuple[Span, Span] | None:
+    """Returns the spans across and down of a cut-out of that size, or None if it falls outside the window."""
+    across = _span(x, paste.left, paste.width, size[0], inset[0], paste.sigma)
+    down = _span(y, paste.top, paste.height, size[1], inset[1], paste.sigma)
+    return None if across is None or down is None else (across, down)
+
+
+def _span(window: Axis, offset: int, pasted_length: int, length: int, inset: int, sigma: float) -> Span | None:
     first = max(math.floor((offset - window.start) / window.step), 0)
-    count = min(math.ceil((offset + pasted - window.start) / window.step), window.pixels) - first
+    stop = min(math.ceil((offset + pasted_length - window.start) / window.step), window.pixels)
+    count = stop - first
     if count <= 0:
         return None
-    step = window.step * own / pasted
-    start = (window.start + first * window.step - offset) * own / pasted
+    step = window.step * length / pasted_length
+    start = (window.start + first * window.step - offset) * length / pasted_length
     margin = math.ceil(2.5 * sigma / window.step)
-    alpha = Axis(start - margin * step, step, count + 2 * margin)
-    return Span(slice(first, first + count), Axis(start + inset, step, count), alpha, margin, sigma / window.step)
-
-
-def spans(store: SceneStore, plan: Plan, x: Axis, y: Axis) -> tuple[Span | None, Span | None]:
-    """Across and down. One is None if the cut-out falls outside the window."""
-    paste = plan.paste
-    assert paste is not None
-    left, top, right, bottom = box = store.geometry.box(plan.scene)
-    x0, y0, _, _ = cutout_box(box, *store.geometry.size(plan.scene))
-    return (
-        _span(x, paste.left, paste.width, right - left, left - x0, paste.sigma),
-        _span(y, paste.top, paste.height, bottom - top, top - y0, paste.sigma),
+    return Span(
+        visible=slice(first, stop),
+        colour=Axis(start + inset, step, count),
+        alpha=Axis(start - margin * step, step, count + 2 * margin),
+        margin=margin,
+        sigma=sigma / window.step,
     )

@@ -29,20 +29,23 @@ class Axis(NamedTuple):
     def reduced(self, factor: int) -> "Axis":
         return Axis(self.start / factor, self.step / factor, self.pixels)
 
+    def moved(self, distance: float) -> "Axis":
+        return Axis(self.start + distance, self.step, self.pixels)
+
 
 def resample(source: np.ndarray, x: Axis, y: Axis, *, mask: bool = False) -> np.ndarray:
-    """uint8 [y.pixels, x.pixels, ...]. Beyond its borders, a picture repeats its edge and a ``mask`` is zero."""
+    """Returns [y.pixels, x.pixels, ...]. Beyond its borders, a picture repeats its edge and a ``mask`` is zero."""
     unfiltered = 2 if mask else UNFILTERED  # a mask has no fine pattern, so it is enough that no pixel is skipped
-    x_kernel, y_kernel = (
-        _NO_FILTER if a.step < unfiltered else _kernel(round(a.step * _STEPS_PER_UNIT)) for a in (x, y)
-    )
+    x_kernel = _NO_FILTER if x.step < unfiltered else _kernel(round(x.step * _STEPS_PER_UNIT))
+    y_kernel = _NO_FILTER if y.step < unfiltered else _kernel(round(y.step * _STEPS_PER_UNIT))
     left, right = _needed(x, len(x_kernel), source.shape[1])
     top, bottom = _needed(y, len(y_kernel), source.shape[0])
-    part, border = source[top:bottom, left:right], cv2.BORDER_REPLICATE
+    part = source[top:bottom, left:right]
+    border = cv2.BORDER_CONSTANT if mask else cv2.BORDER_REPLICATE
     if mask:
         pad_x, pad_y = len(x_kernel) // 2 + 1, len(y_kernel) // 2 + 1
         part = cv2.copyMakeBorder(part, pad_y, pad_y, pad_x, pad_x, cv2.BORDER_CONSTANT)
-        left, top, border = left - pad_x, top - pad_y, cv2.BORDER_CONSTANT
+        left, top = left - pad_x, top - pad_y
     if len(x_kernel) > 1 or len(y_kernel) > 1:
         part = cv2.sepFilter2D(part, -1, x_kernel, y_kernel, borderType=cv2.BORDER_REPLICATE)
     # OpenCV counts from pixel centres, an Axis from pixel edges.
@@ -51,14 +54,16 @@ def resample(source: np.ndarray, x: Axis, y: Axis, *, mask: bool = False) -> np.
 
 
 def _needed(axis: Axis, taps: int, length: int) -> tuple[int, int]:
+    """Returns the first source pixel that the filter reads along this axis, and the one after its last."""
     reach = taps // 2 + 1
     first = min(max(math.floor(axis.start) - reach, 0), length - 1)
-    return first, max(min(math.ceil(axis.start + axis.step * axis.pixels) + reach, length), first + 1)
+    stop = min(math.ceil(axis.start + axis.step * axis.pixels) + reach, length)
+    return first, max(stop, first + 1)
 
 
 @cache
 def _kernel(steps: int) -> np.ndarray:
-    """Keys' cubic, stretched by the shrink factor."""
+    """Returns Keys' cubic, stretched by the shrink factor."""
     shrink = steps / _STEPS_PER_UNIT
     reach = math.floor(1.8 * shrink)
     t = np.abs(np.arange(-reach, reach + 1)) / shrink

@@ -1,8 +1,9 @@
 """How cut-outs and backgrounds are put together."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -28,6 +29,8 @@ class Recombination(Checked):
     infilled: ``False`` pastes onto untouched photos, as simple copy-paste does.
     label: the ``cutout``'s, the ``background``'s, or both ``mixed`` by visible area.
     misses: a photo without a cut-out is always an ``original``, or is left out (``drop``), as in the paper.
+    edit_plan: your rule for background, size or position: ``edit(plan, store, rng)`` returns a composite's plan.
+    edit_cutout: your change to the object: ``change(rgba, rng)`` takes and returns uint8 [h, w, 4], of any size.
     """
 
     background: Literal["all", "same", "original"] = "all"
@@ -44,9 +47,11 @@ class Recombination(Checked):
     infilled: bool = True
     label: Literal["cutout", "background", "mixed"] = "cutout"
     misses: Literal["original", "drop"] = "original"
+    edit_plan: Callable[..., Any] | None = None
+    edit_cutout: Callable[..., Any] | None = None
 
     def share_of_originals(self, epoch: int, epochs: int) -> float:
-        """The probability of an untouched photo in ``epoch`` (from 0). Past the end, a schedule stays at its end."""
+        """Returns the probability of an untouched photo in ``epoch``, from 0. Past its end, a schedule stays put."""
         if not isinstance(self.originals, str):
             return self.originals
         done = min(epoch / epochs, 1)

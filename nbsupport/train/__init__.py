@@ -1,7 +1,8 @@
 """Recipes, the one training loop, evaluation, and LLB's token cache."""
 
+from nbsupport.recombine.studies import get_arms
 from nbsupport.train.backbones import prepare_backbone
-from nbsupport.train.classifiers import get_arms, new_classifier, train_classifier, with_new_head
+from nbsupport.train.classifiers import new_classifier, train_classifier, with_new_head
 from nbsupport.train.execution import Execution
 from nbsupport.train.llb_training import load_branches, new_branches, train_llb
 from nbsupport.train.recipes import get_recipe

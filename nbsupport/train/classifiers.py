@@ -1,7 +1,7 @@
 """Trains a whole classifier on a store, with or without ForAug."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +19,6 @@ from nbsupport.models.tensor_files import checksum
 from nbsupport.models.timm_models import without_files
 from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
-from nbsupport.plumbing.checks import from_preset, with_changes
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
@@ -37,13 +36,6 @@ from nbsupport.train.recipes import Recipe
 from nbsupport.train.samples import training_samples
 from nbsupport.train.task import Task
 from nbsupport.train.unseen import unseen_photos
-
-
-def get_arms(names: Sequence[str], **changes: Any) -> dict[str, Recombination]:
-    """The settings of ``foraug``, with ``changes``, and of ``plain``, which shows the same photos untouched."""
-    foraug = with_changes(Recombination(), changes)
-    arms = {"plain": Recombination(originals=1, misses=foraug.misses), "foraug": foraug}
-    return {name: from_preset("arm", arms, name, {}) for name in names}
 
 
 def new_classifier(

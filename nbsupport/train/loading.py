@@ -16,12 +16,19 @@ from nbsupport.train.samples import Samples
 
 
 def pick_renderer(samples: Samples, recipe: Recipe, execution: Execution) -> str:
-    if execution.renderer == "gpu" and (samples.data is None or "randaugment" in recipe.photometric):
-        warnings.warn(
-            "The GPU renderer takes a scene store and no RandAugment, so this run uses the CPU's.", stacklevel=2
-        )
+    """Returns the renderer that was asked for; or the CPU's, with a warning, if the GPU's cannot make these samples."""
+    if execution.renderer == "cpu":
         return "cpu"
-    return execution.renderer
+    if samples.data is None:
+        obstacle = "takes a scene store, not photos"
+    elif "randaugment" in recipe.photometric:
+        obstacle = "has no RandAugment"
+    elif samples.data.recombination.edit_cutout is not None:
+        obstacle = "cannot run edit_cutout"
+    else:
+        return "gpu"
+    warnings.warn(f"The GPU renderer {obstacle}, so this run uses the CPU's.", stacklevel=2)
+    return "cpu"
 
 
 def load_batches(

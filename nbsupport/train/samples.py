@@ -89,7 +89,7 @@ def _store_samples(
     held_keys = pa.array(without.keys if without else [], pa.string())
     left_out = np.flatnonzero(pc.is_in(store.column("key"), held_keys).to_numpy())
     if len(left_out):
-        data._leave_out(left_out)
+        data.leave_out(left_out)
     settings = {"store": store.fingerprint, "recombination": all_settings(recombination)}
     if without is not None:
         settings["without"] = without.fingerprint
@@ -104,8 +104,8 @@ def _store_samples(
 
     return Samples(
         count=len(data),
-        load=data._pair,
-        photos=photos_of_scenes(store, data._scenes, validation),
+        load=data.image_and_label,
+        photos=photos_of_scenes(store, data.scenes, validation),
         parts={"store": store, "recombination": recombination, "held_out": left_out if len(left_out) else None},
         settings=settings,
         format_1=as_format_1,

@@ -77,7 +77,7 @@ def test_batches_have_each_samples_own_colour_and_target(store, label):
     requests = [[(index, draw, 3) for index in range(0, 18, 4)] for draw in range(1 + (label == "background"))]
     batches = list(rendered_batches(data, requests, recipe, DEVICE, 1, 0.5))
     for (images, targets), batch in zip(batches, requests, strict=True):
-        expected = torch.utils.data.default_collate([data._pair(*request) for request in batch])
+        expected = torch.utils.data.default_collate([data.image_and_label(*request) for request in batch])
         # The median, since solarising turns a difference of 1 at 128 into none or into a large one.
         assert (images.cpu().float() - expected[0]).abs().flatten(1).median(1).values.max() <= 3
         torch.testing.assert_close(targets.cpu(), expected[1], atol=0.01, rtol=0)

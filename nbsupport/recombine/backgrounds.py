@@ -1,0 +1,55 @@
+"""Which scenes may give their background to a cut-out."""
+
+import math
+import warnings
+
+import numpy as np
+
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.recombine.settings import Recombination
+from nbsupport.store.scenes import SceneStore
+
+
+class BackgroundPool:
+    """The scenes that have a background, without those that are pruned or ``left_out``."""
+
+    def __init__(self, store: SceneStore, settings: Recombination, left_out: np.ndarray) -> None:
+        self.rule, self.labels = settings.background, store.geometry.label
+        allowed = np.flatnonzero(_allowed_backgrounds(store, settings, left_out)).astype(np.int32)
+        self.by_class = allowed[np.argsort(self.labels[allowed], kind="stable")]
+        self.class_starts = np.searchsorted(self.labels[self.by_class], np.arange(len(store.classes) + 1))
+
+    def choose(self, scene: int, random_number: float) -> int:
+        """Returns the scene whose background the cut-out of ``scene`` gets."""
+        if self.rule == "original":
+            return scene
+        start, stop = 0, len(self.by_class)
+        if self.rule == "same":
+            label = self.labels.item(scene)
+            start, stop = self.class_starts.item(label), self.class_starts.item(label + 1)
+        return self.by_class.item(start + int(random_number * (stop - start)))
+
+
+def _allowed_backgrounds(store: SceneStore, settings: Recombination, left_out: np.ndarray) -> np.ndarray:
+    """Returns a bool for each scene."""
+    ratios, labels = store.geometry.ratio, store.geometry.label
+    usable = ratios > 0
+    usable[left_out] = False
+    if not usable.any():
+        raise InputError(f"{store.path} has no cut-out to recombine: every photo is a miss. See its table() for why.")
+
+    allowed = usable & (ratios < (settings.pruning or math.inf))
+    if settings.background == "all" and not allowed.any():
+        raise InputError(f"pruning={settings.pruning} leaves {store.path} no background. Raise it, or use None.")
+
+    labels_without_any = np.setdiff1d(labels[usable], labels[allowed]).tolist()
+    if settings.background == "same" and labels_without_any:
+        for label in labels_without_any:
+            least_infilled = np.where(usable & (labels == label), ratios, np.inf).argmin()
+            allowed[least_infilled] = True
+        names = [store.classes[label] for label in labels_without_any]
+        warnings.warn(
+            f"pruning={settings.pruning} leaves no background for {some(names)}. Each uses its least infilled one.",
+            stacklevel=5,
+        )
+    return allowed
