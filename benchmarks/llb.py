@@ -21,7 +21,7 @@ from nbsupport.llb.loss import branch_losses
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.train import get_recipe, new_branches
-from nbsupport.train.llb_training import Branches
+from nbsupport.train.branches import Branches
 from nbsupport.train.optimisers import make_optimizer
 
 Step = Callable[[Tensor, Tensor], float]

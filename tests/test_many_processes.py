@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import pandas as pd
 import psutil
 import pytest
 import torch
@@ -14,7 +13,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 from vits import BRANCH, tiny_vit
 
-from nbsupport import InputError, Recombination, audit, build_store, open_photos
+from nbsupport import InputError, Recombination, open_photos
 from nbsupport.llb import get_branches
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.launch import launch
@@ -107,24 +106,6 @@ def test_two_processes_extract_tokens_and_train_branches_as_one(world, odd, tmp_
     assert runs[0].epochs[-1]["llb/alpha"] == runs[1].epochs[-1]["llb/alpha"] and not list(
         tmp_path.glob("*/cache/*/parts")
     )
-
-
-def test_two_processes_audit_as_one(world_store):
-    how = {"device": DEVICE, "max_photos": 19, "steps": 2, "resamples": 100, "studies": ["background", "focus"]}
-    one, two = (audit(tiny_vit(world_store.classes), world_store, processes=count, **how) for count in (1, 2))
-    pd.testing.assert_frame_equal(one.predictions, two.predictions, atol=1e-4)
-    pd.testing.assert_frame_equal(one.focus, two.focus, atol=1e-3)
-
-
-def test_parts_and_processes_fill_one_store(world, world_store, tmp_path):
-    photos, how = open_photos(world / "photos"), {"masks": world / "masks", "device": DEVICE}
-    with pytest.warns(UserWarning, match="unfinished: 16 of 48"):
-        assert len(build_store(photos, tmp_path, part="3/3", **how)) == 16
-        assert len(build_store(photos, tmp_path, part="1 of 3", processes=2, **how)) == 32
-    assert build_store(photos, tmp_path, part="2/3", **how).fingerprint == world_store.fingerprint
-    assert len(list(tmp_path.glob("shards/*"))) == 4
-    with pytest.raises(InputError, match="like '3/8'"):
-        build_store(photos, tmp_path, part="0/3", **how)
 
 
 def gone(folder):

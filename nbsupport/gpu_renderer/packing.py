@@ -62,8 +62,9 @@ class Packed(NamedTuple):
 
 
 def pack(store: SceneStore, plans: Sequence[Plan], host_decoding: float = 0, with_masks: bool = False) -> Packed:
-    """The share ``host_decoding`` of the samples is decoded here, and the rest left to the device."""
-    packer, on_host = _Packer(store, len(plans)), round(host_decoding * len(plans))
+    """Returns the plans as tensors. The share ``host_decoding`` is decoded here, and the rest left to the device."""
+    packer = _Packer(store, len(plans))
+    on_host = round(host_decoding * len(plans))
     for number, plan in enumerate(plans):
         packer.add(number, plan, number < on_host, with_masks)
     for layer in packer.undecoded:
@@ -110,14 +111,16 @@ class _Packer:
     def add(self, number: int, plan: Plan, on_host: bool, with_mask: bool) -> None:
         geometry = self.store.geometry
         size = geometry.size(plan.background)
-        found = [inside(plan.window[k], plan.window[k + 2], size[k], plan.size) for k in (0, 1)]
-        frame = [_Window(axis, padding[0], axis.pixels) for axis, padding in found]
+        frame = []
+        for k in (0, 1):  # across, then down
+            axis, (before, _) = inside(plan.window[k], plan.window[k + 2], size[k], plan.size)
+            frame.append(_Window(axis, before, axis.pixels))
         name = "background" if plan.infilled else "original"
         self._picture((number, BACKGROUND), name, plan.background, size, frame, on_host)
         box = geometry.box(plan.scene)
         if not plan.paste:
             if with_mask and plan.shows_its_photo and geometry.ratio.item(plan.scene):
-                moved = [w._replace(axis=w.axis._replace(start=w.axis.start - box[k])) for k, w in enumerate(frame)]
+                moved = [window._replace(axis=window.axis.moved(-box[k])) for k, window in enumerate(frame)]
                 self._mask((number, SHARP), plan.scene, moved)
             return
         if plan.paste.after_crop:
@@ -149,8 +152,10 @@ class _Packer:
             return
         pixels, *axes = decoded(self.store, name, scene, xy[0].axis, xy[1].axis)
         lines = [_line(xy[k]._replace(axis=axes[k]), pixels.shape[1 - k], mask=False) for k in (0, 1)]
-        (left, right), (top, bottom) = needed = [_needed(line) for line in lines]
-        lines = [line._replace(start=line.start - a, length=b - a) for line, (a, b) in zip(lines, needed, strict=True)]
+        left, right = _needed(lines[0])
+        top, bottom = _needed(lines[1])
+        lines[0] = lines[0]._replace(start=lines[0].start - left, length=right - left)
+        lines[1] = lines[1]._replace(start=lines[1].start - top, length=bottom - top)
         self._place(layer, lines, self._keep(pixels[top:bottom, left:right].ravel()), (3, 3 * (right - left), 1), 3)
 
     def _mask(self, layer: tuple[int, int], scene: int, xy: list[_Window]) -> None:
@@ -168,7 +173,8 @@ class _Packer:
         self, layer: tuple[int, int], lines: list[Line], offset: int, strides: tuple[int, int, int], channels: int
     ) -> None:
         top, bottom = _needed(lines[1])
-        self.lines[layer], self.places[layer] = lines, Place(offset, *strides, top, bottom - top, self.scratch_rows)
+        self.lines[layer] = lines
+        self.places[layer] = Place(offset, *strides, top, bottom - top, self.scratch_rows)
         self.scratch_rows += channels * (bottom - top)
         self.most_rows = max(self.most_rows, channels * (bottom - top))
 

@@ -1,5 +1,6 @@
 """Turns a batch of plans into pixels on a GPU; or, for tests, in Triton's interpreter."""
 
+import math
 import os
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nbsupport.gpu_renderer.packing import SHARP, Packed, pack
+from nbsupport.gpu_renderer.packing import FADED, SHARP, Packed, pack
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine.plan import Plan
 from nbsupport.recombine.render import render
@@ -18,7 +19,7 @@ BLOCKS = {"cuda": (16, 64), "cpu": (256, 256)}  # rows and columns; the interpre
 
 
 def render_batch(packed: Packed, device: torch.device) -> tuple[Tensor, Tensor | None]:
-    """uint8 [B, 3, size, size], and if they were packed the masks, bool [B, size, size]. A miss's is empty."""
+    """Returns uint8 [B, 3, size, size], and the masks, bool [B, size, size], if they were packed."""
     from nbsupport.gpu_renderer import kernels
 
     lines, places, flags, source = (tensor.to(device, non_blocking=True) for tensor in packed[:4])
@@ -27,14 +28,16 @@ def render_batch(packed: Packed, device: torch.device) -> tuple[Tensor, Tensor |
 
         pictures = decode_jpeg(list(packed.jpegs.split(packed.jpeg_lengths)), "RGB", device)
         source = torch.cat([source, *(picture.reshape(-1) for picture in pictures)])
-    count, size, (rows, columns) = len(lines), packed.size, BLOCKS[device.type]
+    count, size = len(lines), packed.size
+    rows, columns = BLOCKS[device.type]
     scratch = torch.empty(packed.scratch_rows, size, dtype=torch.float16, device=device)
     images = torch.empty(count, 3, size, size, dtype=torch.uint8, device=device)
     masks = torch.empty(count if packed.with_masks else 1, size, size, dtype=torch.uint8, device=device)
-    for layer in range(SHARP + packed.with_masks):
-        grid = count, -(-packed.most_rows // rows), -(-size // columns)
+    last_layer = SHARP if packed.with_masks else FADED
+    for layer in range(last_layer + 1):
+        grid = count, math.ceil(packed.most_rows / rows), math.ceil(size / columns)
         kernels.across[grid](source, lines, places, scratch, size, layer, rows, columns)
-    grid = count, -(-size // rows), -(-size // columns)
+    grid = count, math.ceil(size / rows), math.ceil(size / columns)
     kernels.down_and_blend[grid](lines, places, flags, scratch, images, masks, size, packed.with_masks, rows, columns)
     return images, masks.bool() if packed.with_masks else None
 
@@ -43,8 +46,11 @@ def check_renderer(store: SceneStore, plans: Sequence[Plan], device: torch.devic
     """Stops a run before it trains on wrong pixels."""
     if device.type != "cuda" and (device.type != "cpu" or os.environ.get("TRITON_INTERPRET") != "1"):
         raise InputError(f"The GPU renderer needs CUDA, but the device is {device}. Set renderer to cpu.")
-    ours = render_batch(pack(store, plans, host_decoding), device)[0].cpu().numpy()
-    errors = [np.abs(a.astype(np.int16) - render(store, plan)[0]).mean() for a, plan in zip(ours, plans, strict=True)]
+    images, _ = render_batch(pack(store, plans, host_decoding), device)
+    errors = []
+    for image, plan in zip(images.cpu().numpy(), plans, strict=True):
+        expected, _ = render(store, plan)
+        errors.append(np.abs(image.astype(np.int16) - expected).mean())
     # One finely textured photo may differ by more, as two JPEG decoders do.
     if np.mean(errors) > TOLERANCE or max(errors) > 3 * TOLERANCE:
         raise InputError(

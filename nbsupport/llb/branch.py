@@ -24,14 +24,21 @@ class BranchOutput:
 
 
 class Branch(nn.Module):
+    """Tokens [B, prefix + P, D] to logits, in the steps ``entry``, :meth:`assign`, :meth:`disconnect` and ``blocks``.
+
+    A subclass may override a step, or replace a layer after ``super().__init__``. See ``LLB(vit, branch=...)``.
+    """
+
     def __init__(self, width: int, heads: int, patches: int, classes: int, settings: BranchSettings) -> None:
         super().__init__()
-        self.settings, self.patches = settings, patches
+        self.settings = settings
+        self.patches = patches
         blocks = [Block(width, heads, qkv_bias=True, norm_layer=_Norm) for _ in range(settings.blocks)]
         self.entry = nn.Sequential(*blocks[: settings.entry_blocks])
         self.blocks = nn.Sequential(*blocks[settings.entry_blocks :])
         self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
-        self.norm, self.head = _Norm(width), nn.Linear(width, classes)
+        self.norm = _Norm(width)
+        self.head = nn.Linear(width, classes)
         if settings.disconnect:
             self.scorer = nn.Linear(width, settings.objects)
         for module in self.modules():
@@ -43,35 +50,59 @@ class Branch(nn.Module):
         if settings.positions:
             self.positions = nn.Parameter(0.02 * torch.randn(1 + patches, width))
 
-    def forward(self, tokens: Tensor, with_patches: bool = False) -> BranchOutput:
-        """``tokens`` is the tap, [B, prefix + P, D]. The class and register tokens take part only in the entry."""
-        patches, assignment = self.entry(tokens)[:, -self.patches :], None
-        if self.settings.disconnect:
-            assignment = self._assign(patches)
-            patches = assignment @ self.table
-        x = torch.cat([self.cls_token.expand(len(patches), -1, -1), patches], dim=1)
-        if self.settings.positions:
-            x = x + self.positions
-        *earlier, last = self.blocks
-        for block in earlier:
-            x = block(x)
-        x = self.norm(last(x) if with_patches else _first_row(last, x))
-        return BranchOutput(self.head(x[:, 0]), x[:, 0], assignment, patches, x[:, 1:] if with_patches else None)
-
-    def _assign(self, patches: Tensor) -> Tensor:
+    def assign(self, patches: Tensor) -> Tensor:
+        """Returns each patch's soft choice among the objects: [B, P, D] to [B, P, O], in float32."""
         scores = self.scorer(patches).float() / self.settings.temperature
         if scores.device.type == "cpu":
             # Shares below e^-40 change nothing in float32, but turn subnormal, which makes a CPU many times slower.
             scores = scores.clamp(min=scores.detach().amax(-1, keepdim=True) - 40)
         return scores.softmax(-1)
 
+    def disconnect(self, assignment: Tensor) -> Tensor:
+        """Returns each patch as its mixture of the objects' learned vectors: [B, P, O] to [B, P, D]."""
+        return assignment @ self.table
+
+    def forward(self, tokens: Tensor, with_patches: bool = False) -> BranchOutput:
+        """``tokens`` is the tap, [B, prefix + P, D]. The class and register tokens take part only in the entry."""
+        patches = self.entry(tokens)[:, -self.patches :]
+        assignment = None
+        if self.settings.disconnect:
+            assignment = self.assign(patches)
+            patches = self.disconnect(assignment)
+
+        x = torch.cat([self.cls_token.expand(len(patches), -1, -1), patches], dim=1)
+        if self.settings.positions:
+            x = x + self.positions
+        if with_patches or type(self) is not Branch:  # the shortcut below knows only the stock block
+            x = self.blocks(x)
+        else:
+            *earlier_blocks, last_block = self.blocks
+            for block in earlier_blocks:
+                x = block(x)
+            x = _first_row(last_block, x)
+        x = self.norm(x)
+
+        return BranchOutput(
+            logits=self.head(x[:, 0]),
+            features=x[:, 0],
+            assignment=assignment,
+            disconnected=patches,
+            structured=x[:, 1:] if with_patches else None,
+        )
+
 
 def _first_row(block: Any, x: Tensor) -> Tensor:
-    """``block(x)[:, :1]``. Only keys and values are needed of the other rows, which saves five sixths of the work."""
-    attention, normed, width = block.attn, block.norm1(x), x.shape[-1]
+    """Returns ``block(x)[:, :1]``. The other rows give only keys and values, which saves five sixths of the work."""
+    attention = block.attn
     weight, bias = attention.qkv.weight, attention.qkv.bias
+    width = x.shape[-1]
+
+    def split_heads(part: Tensor) -> Tensor:
+        return part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+
+    normed = block.norm1(x)
     query = F.linear(normed[:, :1], weight[:width], bias[:width])
     key, value = F.linear(normed, weight[width:], bias[width:]).chunk(2, dim=-1)
-    heads = (part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for part in (query, key, value))
-    row = x[:, :1] + attention.proj(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+    attended = F.scaled_dot_product_attention(split_heads(query), split_heads(key), split_heads(value))
+    row = x[:, :1] + attention.proj(attended.transpose(1, 2).flatten(2))
     return row + block.mlp(block.norm2(row))

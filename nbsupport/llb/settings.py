@@ -48,20 +48,17 @@ class BranchSettings(Checked):
             )
 
     def for_depth(self, depth: int) -> "BranchSettings":
+        """Returns the settings with the tap filled in, for a backbone of so many blocks."""
         if self.tap is not None and self.tap > depth:
             raise InputError(f"tap is {self.tap}, but the backbone has only {depth} blocks.")
         return replace(self, tap=self.tap or max(depth - 1, 1))
 
 
-def branch_settings(changes: Mapping[str, Any]) -> BranchSettings:
-    return with_changes(BranchSettings(), changes)
-
-
 def get_branches(
     ablations: Sequence[str] = (), sweeps: Mapping[str, Sequence[int]] | None = None, **changes: Any
 ) -> dict[str, BranchSettings]:
-    """``llb``, with ``changes``; then each ablation of it, and each value of ``sweeps``, named as ``objects_256``."""
-    base = branch_settings(changes)
+    """Returns the settings of ``llb``, with ``changes``, and of its ablations and sweeps, such as ``objects_256``."""
+    base = with_changes(BranchSettings(), changes)
     branches = {"llb": base}
     for name in ablations:
         if name not in ABLATIONS:
@@ -72,5 +69,5 @@ def get_branches(
             raise unknown_name("sweep", setting, SWEPT)
         for value in values:
             if value != getattr(base, setting):
-                branches[f"{setting}_{value}"] = branch_settings(changes | {setting: value})
+                branches[f"{setting}_{value}"] = with_changes(base, {setting: value})
     return branches

@@ -1,6 +1,7 @@
 """A classifier with its own preprocessing and class list, from a name or a checkpoint."""
 
+from nbsupport.models.classifier import Classifier
 from nbsupport.models.llb_model import LLB
 from nbsupport.models.loading import load_classifier
 
-__all__ = ["LLB", "load_classifier"]
+__all__ = ["LLB", "Classifier", "load_classifier"]

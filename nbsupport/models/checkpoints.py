@@ -27,8 +27,13 @@ def describe(model: Classifier) -> dict[str, Any]:
 
 
 def save_checkpoint(model: Classifier, path: Path, training: Mapping[str, Any]) -> None:
-    tensors, about = llb_content(model, path) if isinstance(model, LLB) else (model.network.state_dict(), {})
-    about = {**describe(model), **about, "training": training, "check": make_check(model)}
+    about = describe(model)
+    if isinstance(model, LLB):
+        tensors, about_the_backbone = llb_content(model, path)
+        about.update(about_the_backbone)
+    else:
+        tensors = model.network.state_dict()
+    about.update(training=training, check=make_check(model))
     write_tensors(path, "checkpoint", VERSION, tensors, about)
 
 
@@ -37,7 +42,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def load_checkpoint(path: Path, load: Callable[..., Classifier], network: nn.Module | None = None) -> Classifier:
-    """The model that was saved, or an error. ``load`` fetches the backbone that an LLB checkpoint refers to.
+    """Returns the model that was saved. ``load`` fetches the backbone that an LLB checkpoint refers to.
 
     ``network`` is filled with the weights, in place of one that is built from the checkpoint's description.
     """
@@ -70,6 +75,7 @@ def _restore(
 
 
 def _fill(network: nn.Module, tensors: Mapping[str, Tensor], about: Mapping[str, Any], path: Path) -> Classifier:
+    """Returns the network with the saved weights, classes and preprocessing."""
     if isinstance(network, LLB) != (about["source"]["library"] == "llb"):
         raise InputError(f"{path} holds a {about['source']['name']}, and network is a {type(network).__name__}.")
     if isinstance(network, LLB):

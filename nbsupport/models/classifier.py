@@ -15,6 +15,7 @@ from torchvision.transforms.v2 import functional as transform
 from nbsupport.identity.describing import layer_parts
 from nbsupport.models.edits import Origin, edited_layers, name_weights
 from nbsupport.models.references import Reference
+from nbsupport.models.tensor_files import checksum
 from nbsupport.models.trained_photos import NO_PHOTOS
 from nbsupport.plumbing.checks import Checked, Positive, Side
 
@@ -39,12 +40,12 @@ class Preprocessing(Checked):
         return int(self.size / self.crop_fraction + 1e-6)
 
     def crop(self, image: Image.Image) -> Image.Image:
-        sides = [self.resize] * (2 if self.squash else 1)
+        sides = [self.resize, self.resize] if self.squash else [self.resize]
         resized = transform.resize(image, sides, InterpolationMode(self.interpolation))
         return transform.center_crop(resized, [self.size, self.size])
 
     def __call__(self, image: Image.Image) -> Tensor:
-        """uint8 [3, size, size]."""
+        """Returns the crop as uint8 [3, size, size]."""
         return transform.pil_to_tensor(self.crop(image))
 
 
@@ -66,7 +67,10 @@ class Classifier(nn.Module):
         self, network: nn.Module, preprocessing: Preprocessing, classes: list[str], source: dict[str, Any]
     ) -> None:
         super().__init__()
-        self.network, self.preprocessing, self.classes, self.source = network, preprocessing, classes, source
+        self.network = network
+        self.preprocessing = preprocessing
+        self.classes = classes
+        self.source = source
         self.register_buffer("mean", torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
 
@@ -75,21 +79,22 @@ class Classifier(nn.Module):
         return self.mean.device
 
     def changed(self, classes: list[str] | None = None, **preprocessing: Any) -> Self:
-        """The same network, with other names for its classes or other preprocessing."""
+        """Returns a classifier on the same network, with other names for its classes or other preprocessing."""
         other = copy(self)
-        other.classes, other.preprocessing = classes or self.classes, replace(self.preprocessing, **preprocessing)
-        other._modules, other._buffers = dict(self._modules), dict(self._buffers)
-        other.mean, other.std = (
-            self.mean.new_tensor(getattr(other.preprocessing, k)).view(3, 1, 1) for k in ("mean", "std")
-        )
+        other.classes = classes or self.classes
+        other.preprocessing = replace(self.preprocessing, **preprocessing)
+        other._modules = dict(self._modules)
+        other._buffers = dict(self._buffers)
+        other.mean = self.mean.new_tensor(other.preprocessing.mean).view(3, 1, 1)
+        other.std = self.std.new_tensor(other.preprocessing.std).view(3, 1, 1)
         return other
 
     def built_networks(self) -> dict[str, tuple[nn.Module, dict[str, Any]]]:
-        """The networks in it that a source can build again, by the prefix of their layers' names."""
+        """Returns the networks in it that a source can build again, by the prefix of their layers' names."""
         return {"": (self.network, self.source)}
 
     def edits(self) -> dict[str, Any]:
-        """All that a user has changed in it but its weights, by the layer's name. Empty for a model as it was built."""
+        """Returns all that a user has changed in it but its weights, by the layer's name."""
         edits: dict[str, Any] = {}
         for prefix, (network, source) in self.built_networks().items():
             for name, layer in edited_layers(network, source).items():
@@ -107,7 +112,7 @@ class Classifier(nn.Module):
         return edits
 
     def identity_parts(self) -> dict[str, Any]:
-        """All that decides its answers."""
+        """Returns all that decides its answers."""
         return {
             "source": self.source,
             "classes": self.classes,
@@ -115,6 +120,20 @@ class Classifier(nn.Module):
             "weights": name_weights(self.network, self.origin),
             "edits": self.edits(),
         }
+
+    def valid_reference(self) -> Reference | None:
+        """Returns where its weights can be had again, or None if nowhere, or if it was changed since it was loaded."""
+        if self.reference is None or self.edits() or self.reference.checksum != checksum(self.network.state_dict()):
+            return None
+        return self.reference
+
+    def inherit_reference(self, parent: "Classifier", own_head: bool = False) -> None:
+        """Takes over the reference of the model that it was made from, by a conversion or with its ``own_head``."""
+        reference = parent.valid_reference()
+        if reference is not None:
+            weights = checksum(self.network.state_dict())
+            reference = replace(reference, checksum=weights, own_head=own_head or reference.own_head)
+        self.reference = reference
 
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std

@@ -38,7 +38,7 @@ class Origin:
 
 
 def name_weights(network: nn.Module, origin: Origin | None) -> Any:
-    """What stands for the weights in an identity: their origin while nobody has edited them, else their checksum."""
+    """Returns what stands for the weights in an identity: their origin until they are edited, then their checksum."""
     present = checksum(network.state_dict())
     if origin is None or origin.checksum != present:
         return digest(present)
@@ -51,14 +51,14 @@ def mark_as_built(network: nn.Module, source: Mapping[str, Any]) -> None:
 
 
 def edited_layers(network: nn.Module, source: Mapping[str, Any]) -> dict[str, nn.Module | None]:
-    """The layers that are not as ``source`` builds them, with None for a removed one. Of a user's own network, all."""
+    """Returns the layers that are not as ``source`` builds them (of a user's own, all), with None if removed."""
     built, now = _built_layers(network, source), _layers(network)
     modules = dict(network.named_modules(remove_duplicate=False))
     return {name: modules.get(name) for name in sorted({*built, *now}) if built.get(name) != now.get(name)}
 
 
 def replaced_layers(network: nn.Module, source: Mapping[str, Any]) -> list[str]:
-    """The names at which a network that was built from ``source`` now has another kind of layer, or none."""
+    """Returns the names at which a network that was built from ``source`` now has another kind of layer, or none."""
     built, now = _built_layers(network, source), _layers(network)
     if not built:
         return []
@@ -73,7 +73,7 @@ def has_users_layers(network: nn.Module) -> bool:
 
 
 def layer_kind(layer: nn.Module | None) -> str:
-    """The name of its class; or nothing for a layer that is absent, or does nothing outside training."""
+    """Returns the name of its class, or nothing for a layer that is absent or does nothing outside training."""
     name = type(layer).__name__
     return "" if layer is None or name.startswith(("Identity", "Dropout", "DropPath")) else name
 

@@ -29,7 +29,7 @@ def from_huggingface(name: str, pretrained: bool) -> Classifier:
 
 
 def from_source(source: Mapping[str, Any]) -> Any:
-    """The network that a checkpoint describes, with new weights."""
+    """Returns the network that a checkpoint describes, with new weights."""
     network = AutoModelForImageClassification.from_config(AutoConfig.for_model(**source["config"]))
     mark_as_built(network, source)
     return network
@@ -50,7 +50,7 @@ def _preprocessing(processor: Any) -> Preprocessing:
 
 
 def _as_wordnet_ids(labels: list[str]) -> list[str]:
-    """ImageNet models name their classes in words. They are ImageNet's if the words agree, place by place."""
+    """Returns ImageNet's WordNet ids if the labels are its classes in words, and else the labels as they are."""
     lineages = imagenet_lineages()
     if len(labels) != len(lineages):
         return labels

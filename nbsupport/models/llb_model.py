@@ -8,19 +8,23 @@ from torch import Tensor, nn
 
 from nbsupport.llb.branch import Branch
 from nbsupport.llb.loss import branch_losses, mix
-from nbsupport.llb.settings import branch_settings
+from nbsupport.llb.settings import BranchSettings
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import mark_as_built, name_weights
-from nbsupport.models.vit_backbones import as_timm_vit, run_whole, tap
+from nbsupport.models.vit_backbones import run_whole, tap
+from nbsupport.models.vit_conversion import as_timm_vit
 from nbsupport.photos.collection import Photos
-from nbsupport.plumbing.checks import Share, checked
+from nbsupport.plumbing.checks import Share, checked, with_changes
 from nbsupport.plumbing.errors import InputError, some
 
 
 class _Network(nn.Module):
     def __init__(self, backbone: nn.Module, branch: Branch, block: int) -> None:
         super().__init__()
-        self.backbone, self.branch, self.tap, self.alpha = backbone, branch, block, 1.0
+        self.backbone = backbone
+        self.branch = branch
+        self.tap = block
+        self.alpha = 1.0
 
     def extra_repr(self) -> str:
         return f"tap={self.tap}, alpha={self.alpha}"
@@ -47,29 +51,41 @@ class LLB(Classifier):
     In eval mode it gives the log-probabilities of the mixture: ``alpha`` of the backbone's and the rest of the
     branch's. In training mode it gives the branch's logits; :meth:`loss` adds the diversity term. The other keywords
     are ``tap``, ``objects``, ``blocks``, ``entry_blocks``, ``temperature``, ``diversity``, ``entropy_group``,
-    ``disconnect`` and ``positions``, with the paper's values as defaults.
+    ``disconnect`` and ``positions``, with the paper's values as defaults. ``branch`` takes a subclass of your own.
     """
 
     network: _Network
 
-    def __init__(self, backbone: Classifier, *, alpha: float = 0.8, **settings: Any) -> None:
+    def __init__(
+        self, backbone: Classifier, *, alpha: float = 0.8, branch: type[Branch] = Branch, **changes: Any
+    ) -> None:
         if not isinstance(backbone, Classifier):
             raise InputError("LLB's backbone must be a classifier. Pass it through load_classifier first.")
-        chosen, alpha = branch_settings(settings), checked("alpha", alpha, Share)
+        if not (isinstance(branch, type) and issubclass(branch, Branch)):
+            raise InputError(f"branch is {branch!r:.80}, but should be a subclass of nbsupport.llb.Branch.")
+        settings = with_changes(BranchSettings(), changes)
+        alpha = checked("alpha", alpha, Share)
         backbone = as_timm_vit(backbone)
         if not backbone.classes:
             raise InputError(f"{backbone.source['name']} has no head. 05_llb (or prepare_backbone) fits one.")
+
         vit: Any = backbone.network.requires_grad_(False)
-        chosen = chosen.for_depth(len(vit.blocks))
-        assert chosen.tap is not None
+        settings = settings.for_depth(len(vit.blocks))
+        assert settings.tap is not None
         patches = (backbone.preprocessing.size // vit.patch_embed.patch_size[0]) ** 2
-        branch = Branch(vit.embed_dim, vit.blocks[0].attn.num_heads, patches, len(backbone.classes), chosen)
-        source = {"library": "llb", "name": "LLB", "backbone": backbone.source, "branch": asdict(chosen)}
-        super().__init__(_Network(vit, branch, chosen.tap), backbone.preprocessing, backbone.classes, source)
-        self.alpha, self._backbone_reference, self._backbone_origin = alpha, backbone.reference, backbone.origin
+        new_branch = branch(vit.embed_dim, vit.blocks[0].attn.num_heads, patches, len(backbone.classes), settings)
+
+        source = {"library": "llb", "name": "LLB", "backbone": backbone.source, "branch": asdict(settings)}
+        super().__init__(_Network(vit, new_branch, settings.tap), backbone.preprocessing, backbone.classes, source)
+        if branch is Branch:
+            mark_as_built(new_branch, self.source["branch"])
+        else:
+            self.source["branch_class"] = branch.__name__
+        self.alpha = alpha
         self.trained_on = backbone.trained_on
-        mark_as_built(branch, self.source["branch"])
-        self.cam_layer = f"backbone.blocks.{chosen.tap - 1}"  # the last layer that both predictions depend on
+        self.cam_layer = f"backbone.blocks.{settings.tap - 1}"  # the last layer that both predictions depend on
+        self._backbone_reference = backbone.reference
+        self._backbone_origin = backbone.origin
         self.to(backbone.device).eval()
 
     @property
@@ -88,7 +104,8 @@ class LLB(Classifier):
     def backbone(self) -> Classifier:
         """The frozen ViT as a classifier of its own. It shares its weights with this model."""
         backbone = Classifier(self.network.backbone, self.preprocessing, self.classes, self.source["backbone"])
-        backbone.reference, backbone.origin = self._backbone_reference, self._backbone_origin
+        backbone.reference = self._backbone_reference
+        backbone.origin = self._backbone_origin
         backbone.trained_on = self.trained_on
         return backbone.to(self.device).eval()
 
@@ -117,10 +134,14 @@ class LLB(Classifier):
                 "Use the same data as in 05_llb."
             )
 
+    def tokens(self, images: Tensor) -> Tensor:
+        """Returns what the branch reads: the backbone's tokens at the tap, [B, prefix + P, D], without gradients."""
+        return self.network.tokens(self.normalise(images))
+
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        """The training loss, for your own loop. If a subclass overrides it, the package's training uses that too.
+        """Returns the training loss. If a subclass overrides it, the package's training uses that too.
 
         ``labels`` are class indices, [B]; or class weights, [B, C], where the recipe mixes or smooths them.
         """
-        output = self.branch(self.network.tokens(self.normalise(images)))
+        output = self.branch(self.tokens(images))
         return branch_losses(output, labels, self.branch.settings)["loss"]

@@ -9,7 +9,7 @@ from torch import nn
 
 from nbsupport.models import checkpoints
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.references import Reference
+from nbsupport.models.references import Reference, split_name
 from nbsupport.models.released_files import from_mae, from_moco
 from nbsupport.models.tensor_files import checksum
 from nbsupport.models.timm_models import from_timm
@@ -27,7 +27,7 @@ def load_classifier(
     network: nn.Module | None = None,
     **options: Any,
 ) -> Classifier:
-    """A classifier in eval mode, with the normalisation, crop and classes that belong to its weights.
+    """Returns a classifier in eval mode, with the normalisation, crop and classes that belong to its weights.
 
     ``model`` is a timm name (``resnet50.a1_in1k``), a torchvision name (``torchvision:resnet50.IMAGENET1K_V2``), a
     Hugging Face name or folder (``google/vit-base-patch16-224``), a file of MAE or MoCo v2 (``mae:<file>``,
@@ -45,26 +45,29 @@ def load_classifier(
     if network is not None:
         if isinstance(model, nn.Module) or options or not isinstance(network, nn.Module):
             raise InputError("network is a module to fill from a checkpoint: load_classifier(run.folder, network=...).")
-        found = checkpoints.load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
+        classifier = checkpoints.load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
     elif isinstance(model, Classifier) and not (changes or options or names):
         return model.eval()
     elif isinstance(model, str) and _is_timm_name(model):
-        found = from_timm(model.removeprefix("timm/"), pretrained, names, changes.get("size"), options)
+        classifier = from_timm(model.removeprefix("timm/"), pretrained, names, changes.get("size"), options)
         # Other classes or arguments may bring new, random weights, which cannot be had again by name.
         if pretrained and names is None and not options:
-            _refer(found, model, {name: changes[name] for name in changes.keys() & {"size"}})
+            _refer(classifier, model, {"size": changes["size"]} if "size" in changes else {})
     elif options:
         raise InputError(f"Only a timm model takes arguments such as {', '.join(options)}.")
     elif isinstance(model, nn.Module):
-        found = model if isinstance(model, Classifier) else _from_module(model, names, changes)
+        classifier = model if isinstance(model, Classifier) else _from_module(model, names, changes)
     else:
-        found = _from_elsewhere(str(model), pretrained)
-    if names is not None and len(names) != len(found.classes):
-        raise InputError(f"{len(names)} classes were named, but {found.source['name']} has {len(found.classes)}.")
-    return found.changed(names, **changes).eval()
+        classifier = _from_elsewhere(str(model), pretrained)
+    if names is not None and len(names) != len(classifier.classes):
+        raise InputError(
+            f"{len(names)} classes were named, but {classifier.source['name']} has {len(classifier.classes)}."
+        )
+    return classifier.changed(names, **changes).eval()
 
 
 def _refer(model: Classifier, name: str, options: dict[str, Any] | None = None) -> Classifier:
+    """Returns the model, with a note of the name under which its weights can be had again."""
     model.reference = Reference(name, checksum(model.network.state_dict()), options or {})
     return model
 
@@ -87,10 +90,11 @@ def _from_elsewhere(name: str, pretrained: bool) -> Classifier:
     if name.startswith("torchvision:"):
         model = from_torchvision(name.removeprefix("torchvision:"), pretrained)
         return _refer(model, name) if pretrained else model
-    if name.startswith(("mae:", "moco:")):
-        kind, _, file = name.partition(":")
+    prefix, file = split_name(name)
+    if prefix:
         path = Path(file).expanduser().resolve()
-        return _refer((from_mae if kind == "mae" else from_moco)(path), f"{kind}:{path}")
+        model = from_mae(path) if prefix == "mae:" else from_moco(path)
+        return _refer(model, f"{prefix}{path}")
     path = Path(name).expanduser()
     on_the_hub = len(path.parts) == 2 and not path.parent.exists() and path.suffix != ".safetensors"
     if on_the_hub or (path / "config.json").is_file():

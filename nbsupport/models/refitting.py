@@ -1,10 +1,11 @@
 """Changes that fine-tuning makes to a timm network: a head for other classes, and the recipe's drop path."""
 
 import warnings
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import rebuilding
@@ -14,9 +15,10 @@ from nbsupport.plumbing.seeds import seeded
 
 
 def with_classes(model: Classifier, classes: list[str]) -> Classifier:
-    """A copy with a new head, whose weights come from PyTorch's global generator."""
+    """Returns a copy with a new head, whose weights come from PyTorch's global generator."""
     copy = deepcopy(model)
-    copy.classes, copy.origin, copy.reference = classes, None, None
+    copy.classes = classes
+    copy.origin = copy.reference = None
     copy.source = _with_argument(model.source, "num_classes", len(classes))
     network: Any = copy.network
     with rebuilding(network, model.source, copy.source):
@@ -24,8 +26,24 @@ def with_classes(model: Classifier, classes: list[str]) -> Classifier:
     return copy
 
 
+def heads_of(network: Any) -> list[nn.Linear]:
+    """Returns the linear heads. A distilled DeiT has two, and averages them."""
+    heads = network.get_classifier()
+    return [head for head in (heads if isinstance(heads, tuple) else [heads]) if isinstance(head, nn.Linear)]
+
+
+def with_head(backbone: Classifier, classes: list[str], weights: Sequence[dict[str, Tensor]]) -> Classifier:
+    """Returns a copy whose new head has these weights. ``weights`` has the state of each head, or one state for all."""
+    with seeded("head"):
+        copy = with_classes(backbone, classes).to(backbone.device).eval()
+    for index, head in enumerate(heads_of(copy.network)):
+        head.load_state_dict(weights[index % len(weights)])
+    copy.inherit_reference(backbone, own_head=True)
+    return copy
+
+
 def drop_paths(network: nn.Module) -> dict[str, nn.Module]:
-    """The layers that drop a block's output at random, by their names."""
+    """Returns the layers that drop a block's output at random, by their names."""
     layers = {name: layer for name, layer in network.named_modules() if type(layer).__name__ == "DropPath"}
     return {name: layer for name, layer in layers.items() if layer.drop_prob}
 

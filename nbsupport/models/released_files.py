@@ -15,7 +15,7 @@ from nbsupport.plumbing.weights import fetching
 
 
 def from_mae(path: Path) -> Classifier:
-    """A fine-tuned MAE, which classifies the mean of its patch tokens; or a pre-trained one, which has no classes."""
+    """Returns a fine-tuned MAE, which classifies the mean of its patch tokens, or a pre-trained one without classes."""
     weights = {k: v for k, v in _read(path, "model").items() if not k.startswith(("decoder_", "mask_token"))}
     if not {"patch_embed.proj.weight", "pos_embed"} <= weights.keys():
         raise InputError(f"{path} is not an MAE checkpoint. Its tensors are {some(list(weights))}.")
@@ -35,7 +35,7 @@ def from_mae(path: Path) -> Classifier:
 
 
 def from_moco(path: Path) -> Classifier:
-    """The query encoder, a ResNet-50. It has classes only if a linear head was trained on it."""
+    """Returns the query encoder, a ResNet-50. It has classes only if a linear head was trained on it."""
     weights = {name.removeprefix("module."): tensor for name, tensor in _read(path, "state_dict").items()}
     if query := [name for name in weights if name.startswith("encoder_q.") and ".fc." not in name]:
         weights = {name.removeprefix("encoder_q."): weights[name] for name in query}

@@ -21,7 +21,7 @@ _TOLERANCE_AFTER_EDITS = 2e-5
 
 
 def make_check(model: Classifier) -> dict[str, Any]:
-    """What :func:`check_reloaded` needs: the logits, the edited layers, and the kinds of those that were replaced."""
+    """Returns the logits, the edited layers and the kinds of the replaced ones, for :func:`check_reloaded`."""
     edited: list[str] = []
     replaced: dict[str, str] = {}
     for prefix, (network, source) in model.built_networks().items():
@@ -57,7 +57,7 @@ def _names(layers: list[str]) -> str:
 
 
 def _test_logits(model: Classifier) -> np.ndarray:
-    """Always on the CPU in float32, so that they depend on no device's shortcuts."""
+    """Returns the logits of the test picture, from the CPU in float32, so that no device's shortcuts change them."""
     model = deepcopy(model).cpu().eval()
     if isinstance(model, LLB):
         model.alpha = 0.5  # so that both of its opinions show

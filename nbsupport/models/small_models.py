@@ -37,7 +37,8 @@ class SmallCnn(nn.Module):
         self.num_classes = num_classes
 
     def reset_classifier(self, num_classes: int) -> None:
-        self.head, self.num_classes = nn.Linear(self.head.in_features, num_classes), num_classes
+        self.head = nn.Linear(self.head.in_features, num_classes)
+        self.num_classes = num_classes
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images).mean((2, 3)))
@@ -45,7 +46,7 @@ class SmallCnn(nn.Module):
 
 @register_model
 def small_cnn(pretrained: bool = False, num_classes: int = 1000, width: int = 24, **timm_arguments: Any) -> SmallCnn:
-    if unknown := [name for name in timm_arguments if not name.startswith(("pretrained_cfg", "cache_dir"))]:
+    if unknown := list(_without_timms_own(timm_arguments)):
         raise TypeError(f"small_cnn got an unexpected keyword argument {unknown[0]!r}")
     if pretrained:
         raise RuntimeError("small_cnn has no pretrained weights")
@@ -56,6 +57,13 @@ def small_cnn(pretrained: bool = False, num_classes: int = 1000, width: int = 24
 def small_vit(pretrained: bool = False, stem: bool = False, **arguments: Any) -> VisionTransformer:
     if pretrained:
         raise RuntimeError("small_vit has no pretrained weights")
-    own = {name: value for name, value in arguments.items() if not name.startswith(("pretrained_cfg", "cache_dir"))}
-    own |= {"embed_layer": ConvolutionalStem} if stem else {}
-    return VisionTransformer(**{"patch_size": 8, "embed_dim": 64, "depth": 4, "num_heads": 2, "mlp_ratio": 2} | own)
+    settings: dict[str, Any] = {"patch_size": 8, "embed_dim": 64, "depth": 4, "num_heads": 2, "mlp_ratio": 2}
+    settings.update(_without_timms_own(arguments))
+    if stem:
+        settings["embed_layer"] = ConvolutionalStem
+    return VisionTransformer(**settings)
+
+
+def _without_timms_own(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arguments without those that timm passes to every model."""
+    return {name: value for name, value in arguments.items() if not name.startswith(("pretrained_cfg", "cache_dir"))}

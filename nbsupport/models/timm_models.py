@@ -20,11 +20,12 @@ from nbsupport.plumbing.weights import fetching
 def from_timm(
     name: str, pretrained: bool, classes: list[str] | None, size: int | None, arguments: dict[str, Any]
 ) -> Classifier:
-    """With ``classes``, the head has one output for each; a pretrained head of another length is replaced."""
+    """Returns timm's model, with an output for each of ``classes``. A pretrained head of another length is replaced."""
     architecture = name.partition(".")[0]
     if not timm.is_model(architecture):
         nearest = get_close_matches(architecture, timm.list_models(), n=3)
-        raise InputError(f"timm has no model {architecture!r}." + (f" Nearest: {', '.join(nearest)}." * bool(nearest)))
+        hint = f" Nearest: {', '.join(nearest)}." if nearest else ""
+        raise InputError(f"timm has no model {architecture!r}.{hint}")
     try:
         defaults = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -49,20 +50,23 @@ def from_timm(
         mean=data["mean"],
         std=data["std"],
     )
-    source = {"library": "timm", "name": architecture, "arguments": arguments | {"num_classes": network.num_classes}}
+    arguments["num_classes"] = network.num_classes
+    source = {"library": "timm", "name": architecture, "arguments": arguments}
     mark_as_built(network, source)
     return Classifier(network, preprocessing, classes or _classes_of(network), source)
 
 
 def without_files(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """timm would open the files that these name, and a checkpoint from elsewhere must not choose any."""
+    """Returns the arguments without those that make timm open a file, which a stranger's checkpoint must not choose."""
     return {name: value for name, value in arguments.items() if not name.startswith(("checkpoint_", "pretrained"))}
 
 
 def _for_timm(arguments: dict[str, Any]) -> dict[str, Any]:
-    """``norm_eps`` is ours: timm wants a function, which a checkpoint could not store."""
-    own = {"norm_layer": partial(nn.LayerNorm, eps=arguments["norm_eps"])} if "norm_eps" in arguments else {}
-    return {name: value for name, value in arguments.items() if name != "norm_eps"} | own
+    """Returns the arguments with our ``norm_eps`` as the function that timm wants, which no checkpoint could store."""
+    arguments = dict(arguments)
+    if "norm_eps" in arguments:
+        arguments["norm_layer"] = partial(nn.LayerNorm, eps=arguments.pop("norm_eps"))
+    return arguments
 
 
 def _classes_of(network: Any) -> list[str]:

@@ -14,18 +14,18 @@ NO_PHOTOS = np.empty(0, np.int64)
 
 
 def as_numbers(checksums: Iterable[str]) -> np.ndarray:
-    """One int64 for each checksum of 16 hex digits, and 0 for an unknown one."""
+    """Returns one int64 for each checksum of 16 hex digits, and 0 for an unknown one."""
     content = bytes.fromhex("".join(checksum or "0" * 16 for checksum in checksums))
     return np.frombuffer(content, "<i8").astype(np.int64)
 
 
 def joined(*photos: np.ndarray) -> np.ndarray:
-    """The known photos that are in any of these."""
+    """Returns the known photos that are in any of these."""
     return np.setdiff1d(np.concatenate(photos), [0])
 
 
 def read_trained_on(folder: Path) -> np.ndarray | None:
-    """None if the run in ``folder`` has no such file, as those of format 1 have not."""
+    """Returns the checksums, or None if the run in ``folder`` has recorded none, as in format 1."""
     if not (folder / NAME).exists():
         return None
     tensors, _ = read_tensors(folder / NAME, "trained_photos", VERSION)

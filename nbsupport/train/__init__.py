@@ -2,14 +2,17 @@
 
 from nbsupport.recombine.studies import get_arms
 from nbsupport.train.backbones import prepare_backbone
-from nbsupport.train.classifiers import new_classifier, train_classifier, with_new_head
+from nbsupport.train.branches import load_branches, new_branches
+from nbsupport.train.classifiers import train_classifier
 from nbsupport.train.execution import Execution
-from nbsupport.train.llb_training import load_branches, new_branches, train_llb
-from nbsupport.train.recipes import get_recipe
+from nbsupport.train.llb_training import train_llb
+from nbsupport.train.recipes import Recipe, get_recipe
 from nbsupport.train.samples import training_data
+from nbsupport.train.start_models import new_classifier, with_new_head
 
 __all__ = [
     "Execution",
+    "Recipe",
     "get_arms",
     "get_recipe",
     "load_branches",

@@ -27,7 +27,7 @@ def three_augment(image: Image.Image) -> Image.Image:
 
 
 def colour_transform(recipe: Recipe) -> Callable[[Tensor], Tensor] | None:
-    """uint8 [3, H, W] to the same."""
+    """Returns the recipe's colour augmentation of a uint8 image [3, H, W], or None if it has none."""
     steps: list[Callable[[Image.Image], Image.Image]] = []
     if recipe.photometric == "three_augment":
         steps.append(three_augment)
@@ -42,7 +42,7 @@ def colour_transform(recipe: Recipe) -> Callable[[Tensor], Tensor] | None:
 
 
 def augment_batch(images: Tensor, labels: Tensor, recipe: Recipe, model: Classifier) -> tuple[Tensor, Tensor]:
-    """uint8 images and labels (or class weights) to floats in [0, 1] and soft targets [B, C], not yet smoothed."""
+    """Returns the uint8 images as floats in [0, 1], erased and mixed, and their class weights [B, C], unsmoothed."""
     images = images / 255
     targets = labels if labels.ndim == 2 else F.one_hot(labels, len(model.classes)).float()
     if recipe.erasing:

@@ -11,10 +11,10 @@ from torch.nn import functional as F
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.matching import find_outputs, match_outputs
-from nbsupport.models.refitting import set_drop_path
+from nbsupport.models.refitting import heads_of, set_drop_path, with_head
 from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.models.trained_photos import as_numbers, joined
-from nbsupport.models.vit_backbones import as_timm_vit, heads_of, with_head
+from nbsupport.models.vit_conversion import as_timm_vit
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.checks import checked
 from nbsupport.plumbing.devices import pick_device
@@ -48,19 +48,17 @@ def prepare_backbone(
     execution: Execution | None = None,
     force: bool = False,
 ) -> Classifier:
-    """The ViT with one output per class of ``photos``, in their order.
+    """Returns the ViT with one output per class of ``photos``, in their order.
 
     ``keep`` takes these from the model's own head; ``fit`` trains a linear head on its frozen features; ``finetune``
     trains all of it with the recipe ``finetuning``. ``auto`` keeps the head if it knows every class, and else fits one.
     """
-    head, execution, name = checked("head", head, Head), execution or Execution(), model.source["name"]
-    backbone, out = as_timm_vit(model), Path(output_dir)
+    head = checked("head", head, Head)
+    execution = execution or Execution()
+    backbone = as_timm_vit(model)
+    out = Path(output_dir)
     if head == "keep" or (head == "auto" and None not in find_outputs(photos.classes, backbone.classes)):
-        outputs = match_outputs(photos.classes, backbone.classes, name)
-        if outputs == list(range(len(backbone.classes))):
-            return backbone.changed(photos.classes)
-        kept = [{k: v[outputs] for k, v in one.state_dict().items()} for one in heads_of(backbone.network)]
-        return with_head(backbone, photos.classes, kept)
+        return _keep_outputs(backbone, photos.classes, model.source["name"])
     if head != "finetune":
         run = _fit_head(backbone, photos, out, seed, execution, force)
         fitted = with_head(backbone, photos.classes, [_read_head(run.folder / _HEAD)])
@@ -78,15 +76,27 @@ def prepare_backbone(
     return load_classifier(run.folder)
 
 
+def _keep_outputs(backbone: Classifier, classes: list[str], model_name: str) -> Classifier:
+    outputs = match_outputs(classes, backbone.classes, model_name)
+    if outputs == list(range(len(backbone.classes))):
+        return backbone.changed(classes)
+    kept = []
+    for head in heads_of(backbone.network):
+        kept.append({name: tensor[outputs] for name, tensor in head.state_dict().items()})
+    return with_head(backbone, classes, kept)
+
+
 def _read_head(path: Path) -> dict[str, Tensor]:
     return read_tensors(path, "head", VERSION)[0]
 
 
 def _fit_head(backbone: Classifier, photos: Photos, out: Path, seed: int, execution: Execution, force: bool) -> Run:
-    device, home = pick_device(execution.device), backbone.device
+    """Returns the run of a linear head on the backbone's cached features."""
+    device = pick_device(execution.device)
+    original_device = backbone.device
     cache = Cache(out / "cache", workers=execution.workers, processes=execution.processes)
     rows = feature_rows(backbone.to(device), photos, cache)
-    backbone.to(home)
+    backbone.to(original_device)
     samples = row_samples(rows, ["features"], photos)
     linear = nn.Linear(rows["features"].shape[1], len(photos.classes), device=device)
     for parameter in linear.parameters():
@@ -94,7 +104,10 @@ def _fit_head(backbone: Classifier, photos: Photos, out: Path, seed: int, execut
 
     @torch.no_grad()
     def evaluate() -> dict[str, float]:
-        guesses = [linear(torch.tensor(rows["features"][p], device=device)).argmax(1).cpu() for p in rows.pieces()]
+        guesses = []
+        for piece in rows.pieces():
+            features = torch.tensor(rows["features"][piece], device=device)
+            guesses.append(linear(features).argmax(1).cpu())
         return {"training_accuracy": float((torch.cat(guesses).numpy() == rows["label"]).mean())}
 
     def export(folder: Path, about: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ def steps_per_epoch(samples: int, recipe: Recipe) -> int:
 
 
 def device_batch(recipe: Recipe, most: int, group: int = 1, world: int = 1) -> int:
-    """The largest part that has at most ``most`` samples, and gives ``world`` processes as many parts each."""
+    """Returns the largest part that has at most ``most`` samples, and gives ``world`` processes as many parts each."""
     unit = math.lcm(2 if recipe.mixup or recipe.cutmix else 1, group)
     sizes = range(unit, max(min(most, recipe.batch_size), unit) + 1, unit)
     if recipe.batch_size % (unit * world):
@@ -57,13 +57,14 @@ def split_changes_result(network: nn.Module, recipe: Recipe) -> bool:
 
 
 def batches(samples: int, recipe: Recipe, seed: int, first_step: int, part: int) -> Iterator[list[Request]]:
-    """Every batch from ``first_step`` on, in parts of ``part`` samples. An epoch's last, partial batch is dropped.
+    """Yields every batch from ``first_step`` on, in parts of ``part`` samples, without an epoch's partial last one.
 
     With repeated augmentation an epoch keeps its length, and so sees only a part of the photos.
     """
     steps = steps_per_epoch(samples, recipe)
     for epoch in range(first_step // steps, recipe.epochs):
         order = np.random.RandomState([seed % 2**32, epoch]).permutation(samples)  # its stream is frozen for good
-        for start in range(max(first_step - epoch * steps, 0) * recipe.batch_size, steps * recipe.batch_size, part):
+        steps_done = max(first_step - epoch * steps, 0)
+        for start in range(steps_done * recipe.batch_size, steps * recipe.batch_size, part):
             places = (divmod(place, recipe.repeats) for place in range(start, start + part))
             yield [(order.item(place), draw, epoch) for place, draw in places]

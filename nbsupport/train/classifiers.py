@@ -3,26 +3,21 @@
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from nbsupport.models import LLB, checkpoints, load_classifier
-from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.edits import Origin, has_users_layers, name_weights
-from nbsupport.models.refitting import drop_paths, set_drop_path, with_classes
-from nbsupport.models.tensor_files import checksum
-from nbsupport.models.timm_models import without_files
+from nbsupport.llb.loss import Loss
+from nbsupport.models import LLB, checkpoints
+from nbsupport.models.classifier import Classifier
+from nbsupport.models.edits import has_users_layers, name_weights
+from nbsupport.models.refitting import drop_paths
 from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.devices import pick_device
-from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
-from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine import Recombination
 from nbsupport.runs.records import Run
 from nbsupport.store import SceneStore
@@ -32,58 +27,11 @@ from nbsupport.train.evaluate import Top1, check_inputs
 from nbsupport.train.execution import Execution
 from nbsupport.train.fitting import fit
 from nbsupport.train.llb_training import train_llb
+from nbsupport.train.losses import pick_loss
 from nbsupport.train.recipes import Recipe
 from nbsupport.train.samples import training_samples
 from nbsupport.train.task import Task
 from nbsupport.train.unseen import unseen_photos
-
-
-def new_classifier(
-    name: str, classes: list[str], recipe: Recipe, seed: int = 0, pretrained: bool = False, **arguments: Any
-) -> Classifier:
-    """A timm model with seeded new weights, or pretrained ones under a new head, built as the recipe asks."""
-    options: dict[str, Any] = {"size": recipe.size, "crop_fraction": recipe.crop_fraction}
-    if not pretrained:
-        options = asdict(Preprocessing(**options))
-        if recipe.layer_scale and name.startswith(("vit_", "deit3_")):
-            options |= {"init_values": recipe.layer_scale, "no_embed_class": True}
-    with seeded("weights", seed):
-        model = load_classifier(name, pretrained=pretrained, classes=classes, **options | arguments)
-    if "drop_path_rate" not in arguments:
-        set_drop_path(model, recipe.drop_path)
-    from_a_file = pretrained or model.reference is not None or arguments != without_files(arguments)
-    model.origin = Origin(
-        name=f"{name}, {'pretrained' if pretrained else 'new'}, seed {seed}",
-        checksum=checksum(model.network.state_dict()),
-        loaded=checksum(_loaded_weights(model)) if from_a_file else None,
-    )
-    return model
-
-
-def _loaded_weights(model: Classifier) -> dict[str, Tensor]:
-    """All weights but those of a head that timm has made anew, for another number of classes."""
-    weights = model.network.state_dict()
-    published = getattr(model.network, "pretrained_cfg", {})
-    heads = published.get("classifier", ())
-    if published.get("num_classes") == len(model.classes):
-        return weights
-    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
-    return {name: tensor for name, tensor in weights.items() if not name.startswith(prefixes)}
-
-
-def with_new_head(model: Classifier, classes: list[str], recipe: Recipe, seed: int = 0) -> Classifier:
-    """A copy for fine-tuning, with the recipe's drop path, and a new head that has an output for each class."""
-    if model.source["library"] != "timm":
-        raise InputError(
-            f"{model.source['name']} cannot be given a new head. Fine-tuning takes a timm model, a run of "
-            "03_imagenet_training, or a file of MAE or MoCo v2."
-        )
-    with seeded("head", seed):
-        start = with_classes(model, classes).changed(crop_fraction=recipe.crop_fraction).requires_grad_(True)
-    set_drop_path(start, recipe.drop_path)
-    name = f"{checksum(model.network.state_dict())}, new head, seed {seed}"
-    start.origin = Origin(name, checksum(start.network.state_dict()))
-    return start
 
 
 def train_classifier(
@@ -95,6 +43,7 @@ def train_classifier(
     folder: PathLike,
     *,
     held_out: Photos | None = None,
+    loss: Loss | None = None,
     seed: int = 0,
     execution: Execution | None = None,
     on_epoch: Callable[[Run], None] | None = None,
@@ -105,7 +54,10 @@ def train_classifier(
     The run is kept in ``folder`` with a hash of its identity appended. Calling again resumes it, or returns it at
     once if it is finished, unless ``force`` is set; take the trained model from ``load_classifier(run.folder)``.
     Without recombination, photos serve in place of a store. The photos ``held_out`` are left out of training, and
-    those that the model is trained on are left out of validation. Of an LLB model, only the branch is trained.
+    those that the model is trained on are left out of validation. An LLB model is handed to :func:`train_llb`.
+
+    ``loss(logits, targets)`` replaces the cross-entropy. Both are [B, C]; the targets are class weights, mixed and
+    smoothed as the recipe says.
     """
     if isinstance(model, LLB):
         return train_llb(
@@ -116,6 +68,7 @@ def train_classifier(
             folder,
             recombination=recombination,
             held_out=held_out,
+            loss=loss,
             seed=seed,
             execution=execution,
             on_epoch=on_epoch,
@@ -133,12 +86,13 @@ def train_classifier(
             "new_classifier and with_new_head build them.",
             stacklevel=2,
         )
+    loss_of = pick_loss(loss, recipe)
     model = deepcopy(model).to(device)
-    if device.type != "mps":
+    if device.type != "mps" and not has_users_layers(model):  # a user's layer may rely on the usual layout
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def losses(compiled: nn.Module, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return {"loss": F.cross_entropy(compiled(images).float(), targets, label_smoothing=recipe.label_smoothing)}
+        return {"loss": loss_of(compiled(images).float(), targets)}
 
     def as_format_1() -> dict[str, Any]:
         return {
@@ -148,7 +102,7 @@ def train_classifier(
         }
 
     task = Task(
-        parts={"model": model, "validation": unseen},
+        parts={"model": model, "validation": unseen, "loss": loss},
         settings={
             "model": checkpoints.describe(model),
             "start": name_weights(model.network, model.origin),
@@ -163,7 +117,7 @@ def train_classifier(
         prepare=lambda images, labels: augment_batch(images, labels, recipe, model),
         losses=losses,
         evaluate=Top1(model, unseen, execution),
-        runs_users_code=has_users_layers(model),
+        runs_users_code=loss is not None or has_users_layers(model),
         files=[checkpoints.NAME],
         export=lambda run_folder, about: checkpoints.save_checkpoint(model, run_folder / checkpoints.NAME, about),
         read=lambda path: checkpoints.read_checkpoint(path)[0],

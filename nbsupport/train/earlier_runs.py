@@ -29,7 +29,8 @@ class EarlierRuns:
     """The runs whose folders are named ``<name>-<hash>``, and how they relate to the one with ``identity``."""
 
     def __init__(self, name: Path, identity: Identity) -> None:
-        self.name, self.identity = name.with_name(re.sub(r"[^\w.+-]+", "_", name.name)), identity
+        self.name = name.with_name(re.sub(r"[^\w.+-]+", "_", name.name))
+        self.identity = identity
         reuse.undo_broken_swaps(self.name.parent)
 
     @cached_property
@@ -38,26 +39,29 @@ class EarlierRuns:
         return sorted(folder for folder in candidates if (folder / records.NAME).exists())
 
     def same(self) -> Run | None:
-        """The run with this very identity, finished or not."""
+        """Returns the run with this very identity, finished or not."""
         return next(iter(self._differing_only_in(set())), None)
 
     def to_continue(self, lock_seconds: float) -> Run | None:
-        """An unfinished run that differs only in what may change on the way, and that no other job is training."""
+        """Returns an unfinished run that differs only in what may change on the way, and that no job is training."""
         for run in self._differing_only_in({DEVICE_BATCH, VALIDATION}):
             if not run.finished and _is_idle(run.folder, lock_seconds):
                 return run
         return None
 
     def to_score_again(self, task: Task) -> Run | None:
-        """A finished run with the weights that this one would get, but other validation photos."""
+        """Returns a finished run with the weights that this one would get, but other validation photos."""
         candidates = self._differing_only_in({VALIDATION})
         return next((run for run in candidates if run.finished and not missing_file(run, task)), None)
 
     def new_folder(self) -> Path:
-        """Named after the identity. A run that changed on its way keeps its name, so the first choice may be taken."""
-        hashes = (digest([self.identity.digest, turn]) if turn else self.identity.digest for turn in count())
-        names = (self.name.with_name(f"{self.name.name}-{each[:8]}") for each in hashes)
-        return next(folder for folder in names if folder not in self.folders)
+        """Returns a free folder, named after the identity. A run that changed on its way may hold the first choice."""
+        for attempt in count():
+            suffix = digest([self.identity.digest, attempt]) if attempt else self.identity.digest
+            folder = self.name.with_name(f"{self.name.name}-{suffix[:8]}")
+            if folder not in self.folders:
+                break
+        return folder
 
     def why_none_serves(self) -> str:
         if reason := reuse.why_new(self.identity, self.folders):
@@ -86,11 +90,12 @@ class EarlierRuns:
 
     def _differing_only_in(self, names: set[str]) -> list[Run]:
         kept = {folder: reuse.kept_parts(folder) for folder in self.folders}
-        return [Run.open(f) for f, parts in kept.items() if parts and self.identity.changed_parts(parts) <= names]
+        similar = [folder for folder, parts in kept.items() if parts and self.identity.changed_parts(parts) <= names]
+        return [Run.open(folder) for folder in similar]
 
 
 def missing_file(run: Run, task: Task) -> str:
-    """What a finished run has lost, in words, or nothing if it is whole."""
+    """Returns what a finished run has lost, in words, or nothing if it is whole."""
     for name in task.files:
         if not (run.folder / name).exists():
             return f"its {name} is gone"

@@ -41,7 +41,8 @@ class _Preprocessed(Dataset):
         try:
             image, label = self.photos[index]
         except UnreadableImage as error:
-            return torch.zeros(3, *[self.preprocessing.size] * 2, dtype=torch.uint8), -1, index, str(error)
+            size = self.preprocessing.size
+            return torch.zeros(3, size, size, dtype=torch.uint8), -1, index, str(error)
         return self.preprocessing(image), label, index, ""
 
 
@@ -66,9 +67,11 @@ class PhotoBatches:
         unreadable: list[str] = []
         for images, labels, indices, errors in self._loader:
             unreadable += filter(None, errors)
-            if (readable := labels >= 0).any():
+            readable = labels >= 0
+            if readable.any():
                 batch = Batch(images[readable], labels[readable], indices[readable])
-                kept += [batch] * self._small
+                if self._small:
+                    kept.append(batch)
                 yield batch
         if len(unreadable) == len(self.photos):
             raise InputError(f"None of the photos in {self.photos.root} can be read. {unreadable[0]}")
@@ -79,7 +82,7 @@ class PhotoBatches:
 
 @dataclass
 class Top1:
-    """Each rank scores its share of the photos. None is repeated to make the shares equal."""
+    """Calling it returns the model's accuracy. Each rank scores its share of the photos, and none counts twice."""
 
     model: Classifier
     photos: Photos
@@ -87,8 +90,9 @@ class Top1:
 
     @cached_property
     def _batches(self) -> PhotoBatches:
-        workers, own = pick_workers(self.model.device, self.execution.workers), ranks.share(range(len(self.photos)))
-        return PhotoBatches(self.photos, self.model.preprocessing, self.execution.device_batch_size, workers, own)
+        workers = pick_workers(self.model.device, self.execution.workers)
+        indices = ranks.share(range(len(self.photos)))
+        return PhotoBatches(self.photos, self.model.preprocessing, self.execution.device_batch_size, workers, indices)
 
     @torch.no_grad()
     def __call__(self) -> dict[str, float]:

@@ -1,16 +1,22 @@
 """How a run uses the machine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from nbsupport.plumbing.checks import BatchSize, Checked, Count, Nodes, NonNegative, Processes, Share, Workers
 from nbsupport.plumbing.devices import Precision
 
+_PARAMETERS = (
+    *("device", "processes", "nodes", "precision", "workers", "renderer", "host_decoding", "local_disk"),
+    *("device_batch_size", "evaluate_every", "tensorboard"),
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Execution(Checked):
-    """These do not decide what a run is, so they may change when it resumes."""
+    """These may change when a run resumes."""
 
     device: str = "auto"
     processes: Processes = 1  # on each node, one per GPU
@@ -25,3 +31,9 @@ class Execution(Checked):
     evaluate_every: Count = 1  # epochs; the last is always evaluated
     checkpoint_minutes: NonNegative = 10  # besides the end of each epoch
     tensorboard: bool = False
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Execution":
+        """Returns the execution that a notebook's parameters describe. Call it with ``globals()``."""
+        given = {name: parameters[name] for name in _PARAMETERS if name in parameters}
+        return cls(compile=parameters.get("compile_model"), **given)

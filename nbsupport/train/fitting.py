@@ -57,6 +57,7 @@ def fit(
         warnings.warn(f"All {recipe.epochs} epochs are warm-up: lower warmup_epochs.", stacklevel=3)
     split = device_batch(recipe, execution.device_batch_size, task.group, execution.processes * execution.nodes)
     split_matters = task.runs_users_code or split_changes_result(task.network, recipe)
+    frozen = [name for name, weight in task.network.named_parameters() if not weight.requires_grad]
     identity = identify(
         "run",
         VERSION,
@@ -64,10 +65,12 @@ def fit(
         **task.samples.parts,
         recipe=recipe,
         seed=seed,
-        frozen=[name for name, weight in task.network.named_parameters() if not weight.requires_grad] or None,
+        frozen=frozen or None,
         device_batch_size=split if split_matters and split != recipe.batch_size else None,
     )
     settings = {**task.settings, **task.samples.settings, "recipe": all_settings(recipe), "seed": seed}
+    if "loss" in identity.parts:
+        settings["loss"] = identity.parts["loss"]
     job = _Job(task, recipe, seed, execution, identity, json.loads(json.dumps(settings)), on_epoch)
     earlier = EarlierRuns(folder, identity)
     earlier.adopt_format_1(task, recipe, job.settings, split_matters)
@@ -152,15 +155,18 @@ class _Job:
         return Run.open(folder)
 
     def score_again(self, trained: Run, folder: Path) -> Run:
-        """A run with the weights of ``trained``. Only its last epoch has a score: the others' weights are gone."""
+        """Returns a run with the weights of ``trained``. Only its last epoch can be scored again."""
         weights = self.task.network.state_dict()
         for name in self.task.files:
             weights.update(self.task.read(trained.folder / name))
         self.task.network.load_state_dict(weights)
         self.task.network.eval()
         scores = self.task.evaluate()
-        epochs = [{name: value for name, value in epoch.items() if name not in scores} for epoch in trained.epochs]
-        epochs[-1] |= scores
+        epochs = [dict(epoch) for epoch in trained.epochs]
+        for epoch in epochs:
+            for name in scores:
+                epoch.pop(name, None)
+        epochs[-1].update(scores)
         run = Run(folder, self.settings, trained.environments, epochs, finished=True)
         with _locked(folder):
             self._introduce(folder)

@@ -30,7 +30,7 @@ _FIELDS = {
 
 
 def recorded(value: Any) -> Any:
-    """``value`` as that release recorded it. What it could not have told from something else matches nothing."""
+    """Returns ``value`` as that release recorded it. What it could not have told apart matches nothing."""
     if isinstance(value, Classifier):
         parts = [recorded_model(value), getattr(value, "alpha", None), checksum(value.network.state_dict())]
         return digest(parts) if could_tell(value) else "unmatched"
@@ -56,7 +56,7 @@ def recorded_model(model: Classifier) -> dict[str, Any]:
 
 
 def start_weights(model: Classifier, weights: Mapping[str, Any]) -> Any:
-    """How a run recorded ``weights``, the part of ``model`` that it trained."""
+    """Returns how a run recorded ``weights``, the part of ``model`` that it trained."""
     present = checksum(weights)
     if not could_tell(model):
         return "unmatched"

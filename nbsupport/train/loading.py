@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from nbsupport.gpu_renderer.colour import Colour
+from nbsupport.gpu_renderer.loading import rendered_batches
 from nbsupport.plumbing.devices import pick_workers
 from nbsupport.store.copies import local_copy
 from nbsupport.train.batches import Request, Requests
@@ -39,15 +41,14 @@ def load_batches(
     device: torch.device,
     execution: Execution,
 ) -> Generator[Sequence[Tensor], None, None]:
-    """Inputs and labels on the device, for each list of requests."""
+    """Yields inputs and labels on the device, for each list of requests."""
     workers = pick_workers(device, execution.workers)
     if samples.data is not None and execution.local_disk:
         samples.data.store = local_copy(samples.data.store, execution.local_disk)
     if renderer == "gpu":
-        from nbsupport.gpu_renderer.loading import rendered_batches
-
         assert samples.data is not None
-        yield from rendered_batches(samples.data, requests, recipe, device, workers, execution.host_decoding)
+        colour = Colour(three_augment=recipe.photometric == "three_augment", jitter=recipe.jitter)
+        yield from rendered_batches(samples.data, requests, colour, device, workers, execution.host_decoding)
         return
     pinned = device.type == "cuda"
     for batch in DataLoader(Requests(samples.load), batch_sampler=requests, num_workers=workers, pin_memory=pinned):

@@ -37,18 +37,25 @@ class Loop:
         self.dtype = pick_precision(self.device, execution.precision)
         self.steps = steps_per_epoch(task.samples.count, recipe)
         self.part = device_batch(recipe, execution.device_batch_size, task.group, ranks.world())
-        self.renderer, self.writes = pick_renderer(task.samples, recipe, execution), ranks.rank() == 0
+        self.renderer = pick_renderer(task.samples, recipe, execution)
+        self.writes = ranks.rank() == 0
+
         optimizer = make_optimizer(task.network, recipe, self.device)
         self.schedule = make_schedule(optimizer, recipe, self.steps)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.state = State(task.network, optimizer, scaler)
         self.state.restore(run.folder)
-        pays = self.device.type == "cuda" and task.samples.count * recipe.epochs >= 1_000_000
-        compiled = pays if execution.compile is None else execution.compile
-        self.shared = DistributedDataParallel(task.compilable) if ranks.joined() else None
+
+        compiling_pays = self.device.type == "cuda" and task.samples.count * recipe.epochs >= 1_000_000
+        compiled = compiling_pays if execution.compile is None else execution.compile
+        self.shared = None
+        if ranks.joined():  # a user's network may leave some of its weights unused
+            self.shared = DistributedDataParallel(task.compilable, find_unused_parameters=task.runs_users_code)
         model = self.shared or task.compilable
         self.model: Any = torch.compile(model) if compiled else model
-        environment = records.versions() | {
+
+        environment = {
+            **records.versions(),
             "first_step": self.state.step,
             "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type,
             "precision": str(self.dtype).removeprefix("torch."),
@@ -66,9 +73,9 @@ class Loop:
         if state.step == total:  # it was stopped at its very end, and may have other validation photos now
             self.task.network.eval()
             state.epochs[-1] |= self.task.evaluate()
-        every = batches(self.task.samples.count, self.recipe, self.seed, state.step, self.part)
-        own = islice(every, ranks.rank(), None, ranks.world())
-        parts = load_batches(self.task.samples, own, self.recipe, self.renderer, self.device, self.execution)
+        all_requests = batches(self.task.samples.count, self.recipe, self.seed, state.step, self.part)
+        requests = islice(all_requests, ranks.rank(), None, ranks.world())
+        parts = load_batches(self.task.samples, requests, self.recipe, self.renderer, self.device, self.execution)
         with ExitStack() as stack:
             stack.enter_context(closing(parts))
             progress = stack.enter_context(
@@ -86,11 +93,7 @@ class Loop:
                 elif state.step % 200 == 0:
                     self._check_finite()
                 if ended:
-                    metrics = state.epochs[-1]
-                    progress.set_postfix({k: metrics[k] for k in ("epoch", "loss", "accuracy") if k in metrics}, False)
-                    if board:
-                        for name, value in metrics.items():
-                            board.add_scalar(name, value, metrics["epoch"])
+                    _log_epoch(state.epochs[-1], progress, board)
                     if on_epoch:
                         on_epoch(self.record)
                 progress.update()
@@ -100,23 +103,25 @@ class Loop:
         return self.record
 
     def _step(self, parts: Iterator[Sequence[Tensor]]) -> None:
-        state, count, started = self.state, self.recipe.batch_size // self.part, time.perf_counter()
+        state = self.state
+        started = time.perf_counter()
+        part_count = self.recipe.batch_size // self.part
         self.schedule(state.step)
-        own = range(ranks.rank(), count, ranks.world())
-        for part in own:
+        my_parts = range(ranks.rank(), part_count, ranks.world())
+        for part in my_parts:
             asked = time.perf_counter()
             batch = next(parts)
             self._add("data_seconds", time.perf_counter() - asked)
-            exchange = self.shared.no_sync() if self.shared and part != own[-1] else nullcontext()
+            exchange = self.shared.no_sync() if self.shared and part != my_parts[-1] else nullcontext()
             with seeded("step", self.seed, state.step, part), exchange:
                 if self.device.type != "cpu":
                     torch.manual_seed(derive_seed("step", self.seed, state.step, part))
                 inputs, targets = self.task.prepare(*batch)
                 with autocast(self.device, self.dtype):
                     losses = self.task.losses(self.model, inputs, targets)
-                state.scaler.scale(losses["loss"] / len(own)).backward()  # the ranks' gradients are averaged
+                state.scaler.scale(losses["loss"] / len(my_parts)).backward()  # the ranks' gradients are averaged
             sums = ranks.total(torch.stack([value.detach().float() for value in losses.values()]))
-            for name, value in zip(losses, sums / (count * self.steps), strict=True):
+            for name, value in zip(losses, sums / (part_count * self.steps), strict=True):
                 self._add(name, value)
         if all(weight.grad is None for weight in self.task.network.parameters()):
             raise InputError(
@@ -146,7 +151,8 @@ class Loop:
     def _checkpoint(self, end_of_epoch: bool) -> None:
         self._check_finite()
         state = self.state
-        state.sums, self.pending = {name: float(value) for name, value in self.pending.items()}, {}
+        state.sums = {name: float(value) for name, value in self.pending.items()}
+        self.pending = {}
         if end_of_epoch:
             epoch = state.step // self.steps
             rate = max(group["lr"] for group in state.optimizer.param_groups)
@@ -175,3 +181,11 @@ class Loop:
         from torch.utils.tensorboard import SummaryWriter
 
         return SummaryWriter(self.record.folder / "tensorboard", purge_step=len(self.state.epochs) + 1)
+
+
+def _log_epoch(metrics: dict[str, float], progress: Progress, board: Any) -> None:
+    shown = {name: metrics[name] for name in ("epoch", "loss", "accuracy") if name in metrics}
+    progress.set_postfix(shown, refresh=False)
+    if board:
+        for name, value in metrics.items():
+            board.add_scalar(name, value, metrics["epoch"])

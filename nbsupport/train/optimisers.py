@@ -13,7 +13,7 @@ from nbsupport.train.recipes import Recipe
 
 
 def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
-    """timm leaves biases, norm weights and whatever the network exempts without weight decay; ``adam`` decays all."""
+    """Returns timm's optimiser. Except under ``adam``, biases and norm weights get no weight decay."""
     extra = {"fused": True} if recipe.optimizer != "lamb" and device.type != "mps" else {}
     return create_optimizer_v2(
         network,
@@ -28,7 +28,7 @@ def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> 
 
 
 def make_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int) -> Callable[[int], None]:
-    """A function that sets the learning rate for a step. It has no state to save."""
+    """Returns a function that sets the learning rate for a step. It has no state to save."""
     if recipe.cosine_epochs:
         return partial(_wave, optimizer, recipe, steps_per_epoch)
     ticks = steps_per_epoch if recipe.schedule_per == "step" else 1
@@ -43,7 +43,7 @@ def make_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_ep
 
 
 def _wave(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int, step: int) -> None:
-    """A cosine that rises again past its end. The libraries' either stop there or need every step in order."""
+    """Sets the rate on a cosine that rises again past its end, which no library's does from any step on."""
     share = (1 + math.cos(math.pi * (step // steps_per_epoch) / (recipe.cosine_epochs or 1))) / 2
     rate = recipe.min_learning_rate + share * (recipe.learning_rate - recipe.min_learning_rate)
     for group in optimizer.param_groups:

@@ -44,13 +44,13 @@ class Cache(Checked):
         return size <= self.gigabytes * 1e9
 
     def rows(self, kind: str, about: Any, photos: Photos, batches: Batches, device: torch.device | None = None) -> Rows:
-        """The arrays that ``batches`` gives. ``about`` is all that they depend on, besides the photos."""
+        """Returns the arrays that ``batches`` gives. ``about`` is all that they depend on, besides the photos."""
         identity = self.identify(kind, about, photos)
         self.announce(identity, photos)
         return self.fill(identity, photos, batches, device)
 
     def identify(self, kind: str, about: Any, photos: Photos) -> Identity:
-        """The identity of some arrays. If the first release has made them, they move to its place."""
+        """Returns the identity of some arrays. If the first release has made them, they move to its place."""
         identity = identify(kind, VERSION, made_with=about, photos=photos)
         folder = self.place(identity)
         unnamed = [other for other in self._others(identity) if reuse.kept_parts(other) is None]
@@ -78,8 +78,10 @@ class Cache(Checked):
         return list(self.folder.glob(f"{identity.step}-*"))
 
     def fill(self, identity: Identity, photos: Photos, batches: Batches, device: torch.device | None) -> Rows:
-        """Where ``batches`` computes on a ``device``, several processes may each take a part of the photos."""
-        folder, every, doing = self.place(identity), range(len(photos)), f"Extracting {identity.step}"
+        """Returns the arrays, once all are on disk. Processes share the work if ``batches`` computes on a device."""
+        folder = self.place(identity)
+        all_indices = range(len(photos))
+        description = f"Extracting {identity.step}"
         if reuse.kept_parts(folder) is None:
             reuse.keep_identity(folder, identity)
 
@@ -88,26 +90,27 @@ class Cache(Checked):
                 for batch in batches(range(max(start, indices.start), indices.stop)):
                     yield {name: tensor.cpu().numpy() for name, tensor in batch.items()}
 
-            return cached_rows(place, indices.stop, arrays, doing)
+            return cached_rows(place, indices.stop, arrays, description)
 
         if self.processes == 1 or device is None or ranks.joined() or is_cached(folder, len(photos)):
-            return extract(folder, every)
-        parts, count = folder / "parts", self.processes
+            return extract(folder, all_indices)
+        parts = folder / "parts"
+        count = self.processes
 
         def part(number: int) -> Rows:
-            return extract(parts / f"{number}-of-{count}", ranks.share(every, number, count))
+            return extract(parts / f"{number}-of-{count}", ranks.share(all_indices, number, count))
 
         def joined(start: int) -> Iterator[dict[str, np.ndarray]]:
             launch(lambda: part(ranks.rank()), torch.device(device.type), parts, count)
             yield from joined_batches([part(number) for number in range(count)], start)
             shutil.rmtree(parts)
 
-        return cached_rows(folder, len(photos), joined, doing)
+        return cached_rows(folder, len(photos), joined, description)
 
     def read(
         self, photos: Photos, preprocessing: Preprocessing, device: torch.device, indices: range
     ) -> Iterator[Tensors]:
-        """``images`` (uint8), ``label`` and ``index`` of the readable ones of these photos."""
+        """Yields ``images`` (uint8), ``label`` and ``index`` of the readable ones of these photos."""
         workers = pick_workers(device, self.workers)
         for batch in PhotoBatches(photos, preprocessing, self.batch_size, workers, indices):
             yield {"images": batch.images.to(device), "label": batch.labels, "index": batch.indices}
@@ -123,13 +126,14 @@ def crop_rows(photos: Photos, preprocessing: Preprocessing, cache: Cache) -> Row
 
 
 def feature_rows(model: Classifier, photos: Photos, cache: Cache) -> Rows:
-    """``features``: what enters the model's last linear layer; or, if it has no classes, its output."""
+    """Returns rows of ``features``: what enters the model's head, or the output of a model without classes."""
 
     @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
         for batch in cache.read(photos, model.preprocessing, model.device, indices):
             images = batch.pop("images") / 255
-            yield batch | {"features": _features(model, images).float()}
+            batch["features"] = _features(model, images).float()
+            yield batch
 
     return cache.rows("features", model.eval(), photos, batches, model.device)
 
@@ -140,7 +144,8 @@ def _features(model: Classifier, images: Tensor) -> Tensor:
         return model(images)
     if hasattr(network, "forward_head"):
         return network.forward_head(network.forward_features(model.normalise(images)), pre_logits=True).flatten(1)
-    heads = [m for m in network.modules() if isinstance(m, nn.Linear) and m.out_features == len(model.classes)]
+    linears = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    heads = [layer for layer in linears if layer.out_features == len(model.classes)]
     if not heads:
         raise InputError(f"{model.source['name']} has no linear head, so it has no final feature to read.")
     seen: list[Tensor] = []
@@ -156,7 +161,8 @@ class BackbonePasses:
     """
 
     def __init__(self, backbone: Classifier, photos: Photos, taps: Sequence[int], cache: Cache, half: bool = False):
-        self.backbone, self.photos, self.taps, self.cache, self.half = backbone, photos, sorted(set(taps)), cache, half
+        self.backbone, self.photos, self.cache, self.half = backbone, photos, cache, half
+        self.taps = sorted(set(taps))
         vit: Any = backbone.network
         tokens = (backbone.preprocessing.size // vit.patch_embed.patch_size[0]) ** 2 + vit.num_prefix_tokens
         self._identity = cache.identify("tokens", [backbone, self.taps, half], photos)
@@ -176,17 +182,23 @@ class BackbonePasses:
         if not self.kept:
             yield from self._compute(indices)
             return
-        rows, device = self.rows(), self.backbone.device
+        rows = self.rows()
+        device = self.backbone.device
         first, last = np.searchsorted(rows["index"], [indices.start, indices.stop]).tolist()
         for piece in rows.pieces(self.cache.batch_size, first, last):
             outputs = ("logits", "features", *(f"tap_{block}" for block in self.taps))
             batch = {name: torch.tensor(rows[name][piece], dtype=torch.float32, device=device) for name in outputs}
-            yield batch | {name: torch.tensor(rows[name][piece]) for name in ("label", "index")}
+            batch["label"] = torch.tensor(rows["label"][piece])
+            batch["index"] = torch.tensor(rows["index"][piece])
+            yield batch
 
     @torch.no_grad()
     def _compute(self, indices: range) -> Iterator[Tensors]:
         model = self.backbone
         for batch in self.cache.read(self.photos, model.preprocessing, model.device, indices):
             output = run_whole(model.network, model.normalise(batch.pop("images") / 255), self.taps)
-            batch |= {f"tap_{k}": tokens.half() if self.half else tokens for k, tokens in output.tokens.items()}
-            yield batch | {"logits": output.logits, "features": output.features}
+            for block, tokens in output.tokens.items():
+                batch[f"tap_{block}"] = tokens.half() if self.half else tokens
+            batch["logits"] = output.logits
+            batch["features"] = output.features
+            yield batch

@@ -55,14 +55,21 @@ class Recipe(Checked):
             raise InputError(f"batch_size is {self.batch_size}, but Mixup and CutMix pair samples: make it even.")
 
     def test_crop(self, size: int) -> dict[str, Any]:
-        """Changes to a backbone's preprocessing. Those trained at 384 px and up expect the whole short side."""
+        """Returns the changes to a backbone's preprocessing. From 384 px up, it expects the whole short side."""
         return {"crop_fraction": 1 if size >= 384 else self.crop_fraction, "squash": False, "interpolation": "bicubic"}
 
+    def with_length(self, samples: int, epochs: int | None = None, steps: int | None = None) -> "Recipe":
+        """Returns the recipe with these ``epochs``, or else with about these ``steps``, or else as it is."""
+        if epochs is not None:
+            return replace(self, epochs=epochs)
+        return self if steps is None else self.lasting(steps, samples)
+
     def lasting(self, steps: int, samples: int) -> "Recipe":
-        """The recipe with as many epochs as take about ``steps`` steps on ``samples`` photos, and a batch that fits."""
+        """Returns the recipe with epochs for about ``steps`` steps on ``samples`` photos, and a batch that fits."""
         batch_size = min(self.batch_size, max(samples - samples % 2, 2))
-        epochs = max(round(checked("steps", steps, Steps) / max(samples // batch_size, 1)), self.warmup_epochs + 1)
-        return replace(self, epochs=epochs, batch_size=batch_size)
+        steps_per_epoch = max(samples // batch_size, 1)
+        epochs = round(checked("steps", steps, Steps) / steps_per_epoch)
+        return replace(self, epochs=max(epochs, self.warmup_epochs + 1), batch_size=batch_size)
 
 
 _THREE_AUGMENT = Recipe()
@@ -130,5 +137,5 @@ RECIPES = {
 
 
 def get_recipe(name: str, **changes: Any) -> Recipe:
-    """One of ``RECIPES``, with any of its settings changed."""
+    """Returns one of ``RECIPES``, with any of its settings changed."""
     return from_preset("recipe", RECIPES, name, changes)

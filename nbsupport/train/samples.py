@@ -14,7 +14,6 @@ from torch import Tensor
 from torchvision import transforms
 
 from nbsupport.identity.describing import all_settings
-from nbsupport.models.classifier import Preprocessing
 from nbsupport.models.trained_photos import as_numbers
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
@@ -22,7 +21,7 @@ from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.row_cache import Rows
 from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine import Recombination, RecombinedDataset
-from nbsupport.recombine.crops import SIMPLE_PADDING
+from nbsupport.recombine.crops import Framing
 from nbsupport.store import SceneStore
 from nbsupport.train import format_1
 from nbsupport.train.augment import colour_transform
@@ -43,7 +42,7 @@ class Samples:
 
 
 def training_data(store: SceneStore, recombination: Recombination, recipe: Recipe, seed: int = 0) -> RecombinedDataset:
-    """The samples that a run sees, before erasing and mixing."""
+    """Returns the samples that a run sees, before erasing and mixing."""
     return RecombinedDataset(
         store,
         recombination,
@@ -65,7 +64,7 @@ def training_samples(
     cache: Cache | None = None,
     validation: Photos | None = None,
 ) -> Samples:
-    """``without`` names photos to leave out. ``cache`` keeps centre crops, which no random draw comes before.
+    """Returns the samples of ``source``, but for the photos ``without``. ``cache`` keeps centre crops.
 
     A store of format 1 does not know its photos' checksums. Its scenes are looked for among ``validation``.
     """
@@ -88,8 +87,7 @@ def _store_samples(
     data = training_data(store, recombination, recipe, seed)
     held_keys = pa.array(without.keys if without else [], pa.string())
     left_out = np.flatnonzero(pc.is_in(store.column("key"), held_keys).to_numpy())
-    if len(left_out):
-        data.leave_out(left_out)
+    data.leave_out(left_out)
     settings = {"store": store.fingerprint, "recombination": all_settings(recombination)}
     if without is not None:
         settings["without"] = without.fingerprint
@@ -129,20 +127,13 @@ def _photo_loader(
     photos: Photos, recipe: Recipe, seed: int, cache: Cache | None
 ) -> Callable[[int, int, int], tuple[Tensor, int]]:
     colour = colour_transform(recipe)
-    bicubic, flip = transforms.InterpolationMode.BICUBIC, transforms.RandomHorizontalFlip()
-    if recipe.crop == "centre":
-        centre = Preprocessing(recipe.size, recipe.crop_fraction, interpolation="bilinear")
-        if cache and cache.fits(len(photos) * 3 * recipe.size**2):
-            rows = crop_rows(photos, centre, cache)
-            return partial(_from_crops, rows, colour, seed)
-        steps: list[Any] = [centre.crop]
-    elif recipe.crop == "simple":
-        window = transforms.RandomCrop(recipe.size, SIMPLE_PADDING, padding_mode="reflect")
-        steps = [transforms.Resize(recipe.size, bicubic), window, flip]
-    else:
-        steps = [transforms.RandomResizedCrop(recipe.size, interpolation=bicubic), flip]
-    transform = transforms.Compose([*steps, transforms.PILToTensor(), *filter(None, [colour])])
-    return partial(_from_photos, photos, transform, seed)
+    framing = Framing(recipe.size, recipe.crop, recipe.crop_fraction if recipe.crop == "centre" else 1)
+    if recipe.crop == "centre" and cache and cache.fits(len(photos) * 3 * recipe.size**2):
+        return partial(_from_crops, crop_rows(photos, framing.centre_crop, cache), colour, seed)
+    steps = [framing.for_photos(), transforms.PILToTensor()]
+    if colour:
+        steps.append(colour)
+    return partial(_from_photos, photos, transforms.Compose(steps), seed)
 
 
 def _from_photos(photos: Photos, transform: Any, seed: int, index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
@@ -166,7 +157,7 @@ def _from_crops(rows: Rows, colour: Any, seed: int, index: int, draw: int, epoch
 
 
 def row_samples(rows: Rows, names: list[str], photos: Photos) -> Samples:
-    """Arrays that were cached for ``photos`` as inputs, [len(names), ...], without any augmentation."""
+    """Returns samples whose inputs are arrays that were cached for ``photos``, [len(names), ...], unaugmented."""
     return _of_photos(photos, len(rows), partial(_from_rows, rows, names))
 
 

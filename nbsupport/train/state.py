@@ -36,21 +36,23 @@ class State:
         for index, slots in optimizer["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in slots.items()}
         for index, group in enumerate(optimizer["param_groups"]):
-            tensors |= {f"group/{index}": torch.as_tensor(group["step"])} if "step" in group else {}  # LAMB's count
+            if "step" in group:  # LAMB's count
+                tensors[f"group/{index}"] = torch.as_tensor(group["step"])
         about = {"step": self.step, "epochs": self.epochs, "sums": self.sums, "scaler": self.scaler.state_dict()}
         if (folder / NAME).exists():
             (folder / NAME).replace(folder / _BEFORE)
         write_tensors(folder / NAME, "training_state", VERSION, tensors, about)
 
     def restore(self, folder: Path) -> None:
-        """From the last state in ``folder``, if there is one."""
-        if not (saved := [folder / name for name in (NAME, _BEFORE) if (folder / name).exists()]):
+        """Takes on the last state in ``folder``, if there is one."""
+        saved = [folder / name for name in (NAME, _BEFORE) if (folder / name).exists()]
+        if not saved:
             return
         try:
             tensors, about = read_tensors(saved[0], "training_state", VERSION)
         except InputError as error:
-            then = "continues from the state before it" if saved[1:] else "starts again"
-            raise InputError(f"{error} If you delete it, the run {then}.") from error
+            consequence = "continues from the state before it" if len(saved) > 1 else "starts again"
+            raise InputError(f"{error} If you delete it, the run {consequence}.") from error
         weights = {}
         optimizer: dict[str, Any] = {"state": {}, "param_groups": self.optimizer.state_dict()["param_groups"]}
         parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
@@ -70,4 +72,6 @@ class State:
         self.optimizer.load_state_dict(optimizer)
         if about["scaler"]:
             self.scaler.load_state_dict(about["scaler"])
-        self.step, self.epochs, self.sums = about["step"], about["epochs"], about["sums"]
+        self.step = about["step"]
+        self.epochs = about["epochs"]
+        self.sums = about["sums"]

@@ -11,7 +11,7 @@ from nbsupport.store import SceneStore
 
 
 def unseen_photos(photos: Photos, trained_on: np.ndarray, use: str = "validation") -> Photos:
-    """Those of ``photos`` that are not among ``trained_on``. A warning names the others."""
+    """Returns those of ``photos`` that are not among ``trained_on``. A warning names the others."""
     seen = seen_photos(photos, trained_on)
     if not seen.any():
         return photos
@@ -26,21 +26,21 @@ def unseen_photos(photos: Photos, trained_on: np.ndarray, use: str = "validation
 
 
 def seen_photos(photos: Photos, trained_on: np.ndarray) -> np.ndarray:
-    """Bool, one for each photo: whether it is among ``trained_on``."""
+    """Returns for each photo whether it is among ``trained_on``."""
     if not len(trained_on):
         return np.zeros(len(photos), bool)
     return np.isin(as_numbers(photos.checksums()), trained_on)
 
 
 def seen_scenes(store: SceneStore, trained_on: np.ndarray) -> np.ndarray:
-    """Bool, one for each scene: whether its photo is among ``trained_on``."""
+    """Returns for each scene whether its photo is among ``trained_on``."""
     if not len(trained_on):
         return np.zeros(len(store), bool)
     return np.isin(as_numbers(store.photo_checksums()), trained_on) | np.isin(_scene_digests(store), trained_on)
 
 
 def photos_of_scenes(store: SceneStore, scenes: np.ndarray, among: Photos | None) -> np.ndarray:
-    """The checksums of these scenes' photos. Where a store of format 1 has none, the scene's own stands in."""
+    """Returns the checksums of these scenes' photos. Where a store of format 1 has none, the scene's stands in."""
     checksums = as_numbers(store.photo_checksums(among))
     if checksums.all():
         return checksums[scenes]

@@ -13,6 +13,7 @@ from test_render import CASES
 
 from nbsupport import InputError, Recombination, RecombinedDataset, open_photos
 from nbsupport.gpu_renderer import render as device_render
+from nbsupport.gpu_renderer.colour import Colour
 from nbsupport.gpu_renderer.loading import rendered_batches
 from nbsupport.gpu_renderer.packing import pack
 from nbsupport.gpu_renderer.render import render_batch
@@ -75,7 +76,9 @@ def test_batches_have_each_samples_own_colour_and_target(store, label):
     recipe = get_recipe("three_augment", size=64)
     data = training_data(store, Recombination(originals=0.2, label=label), recipe)
     requests = [[(index, draw, 3) for index in range(0, 18, 4)] for draw in range(1 + (label == "background"))]
-    batches = list(rendered_batches(data, requests, recipe, DEVICE, 1, 0.5))
+    batches = list(
+        rendered_batches(data, requests, Colour(recipe.photometric == "three_augment", recipe.jitter), DEVICE, 1, 0.5)
+    )
     for (images, targets), batch in zip(batches, requests, strict=True):
         expected = torch.utils.data.default_collate([data.image_and_label(*request) for request in batch])
         # The median, since solarising turns a difference of 1 at 128 into none or into a large one.

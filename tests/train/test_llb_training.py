@@ -75,7 +75,7 @@ def test_accumulation_keeps_the_entropys_groups(train):
 def test_cached_tokens_run_the_backbone_once_per_photo_and_learn(train, photos, world_val, monkeypatch):
     seen, run_whole = [], photo_cache.run_whole
     monkeypatch.setattr(photo_cache, "run_whole", lambda n, x, taps: seen.append(len(x)) or run_whole(n, x, taps))
-    monkeypatch.setattr(llb_training, "tap", None)
+    monkeypatch.setattr("nbsupport.train.branches.tap", None)
     run = train(recipe="llb_small", changes={"epochs": 20}, cached_tokens=True)
     assert sum(seen) == len(photos) + len(world_val) and run.settings["cached_tokens"]
     assert run.epochs[-1]["llb/cross_entropy"] < 0.75 * math.log(6)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 from vits import tiny_vit
 
-from nbsupport import Recombination, audit, build_store, load_classifier, open_photos
+from nbsupport import InputError, Recombination, audit, build_store, load_classifier, open_photos
 from nbsupport.identity.provenance import provenance
 from nbsupport.runs import Run
 from nbsupport.train import Execution, get_recipe, new_classifier, prepare_backbone, train_classifier, with_new_head
@@ -176,3 +176,12 @@ def test_fine_tuning_follows_the_recipes_drop_path(world, world_val, tmp_path):
     for model in (with_new_head(tiny_vit(), photos.classes, recipe), fine_tuned):
         rates = [getattr(block.drop_path1, "drop_prob", 0) for block in model.network.blocks]
         assert rates == pytest.approx([0, 0.15, 0.3])
+
+
+def test_cross_entropy_as_ones_own_loss_trains_as_the_recipes_does(train):
+    stock, own = train(), train(loss=nn.CrossEntropyLoss())
+    assert own.folder != stock.folder and own.history.loss.tolist() == pytest.approx(
+        stock.history.loss.tolist(), abs=1e-4
+    )
+    with pytest.raises(InputError, match="must return one number"):
+        train(loss=nn.CrossEntropyLoss(reduction="none"))

@@ -18,7 +18,8 @@ from nbsupport.plumbing.files import PathLike
 from nbsupport.runs import Run
 from nbsupport.runs.records import add_scores
 from nbsupport.train import format_1
-from nbsupport.train.llb_training import ALPHAS, load_branches
+from nbsupport.train.branches import load_branches
+from nbsupport.train.llb_validation import ALPHAS
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
 from nbsupport.train.unseen import seen_photos, unseen_photos
 
