@@ -76,7 +76,7 @@ def test_the_pictures_of_notebook_02_start_from_its_recombination(world_store):
     sources = [cell.source for cell in cells if cell.cell_type == "code"]
     names = {"recombination": changes, "store": world_store, "get_studies": get_studies, "Recombination": Recombination}
     names["recombination_widget"] = recombination_widget
-    (definition,) = (source[source.index("def arms_of") :] for source in sources if "def arms_of" in source)
+    (definition,) = (source.partition("\n\n\n")[0] for source in sources if "def arms_of" in source)
     exec(definition, names)
     assert names["arms_of"]("position")["eta=2"].recombination == Recombination(**changes | {"eta": 2})
     (call,) = (source for source in sources if source.startswith("recombination_widget("))
