@@ -6,13 +6,23 @@ unexport DATA
 # Few of the installed modules are ever imported, so each is compiled on first use, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-original gpu-check lab lint
+.PHONY: demo examples test test-released test-original gpu-check lab lint
 
 demo: .venv/installed
 	$(BIN)/nbsupport demo $${DEMO_DATA:+--data "$$DEMO_DATA"}
 
+# A fresh folder, so that the examples show the work being done.
+examples: .venv/installed
+	rm -rf outputs/for-examples
+	$(BIN)/nbsupport demo --out outputs/for-examples
+	$(BIN)/python docs/examples.py outputs/for-examples
+
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The first release's notebooks, taken from git, on that release's package and on this one.
+test-released: .venv/installed
+	$(BIN)/python tests/released_notebooks.py
 
 # The original packages hold other libraries back, so they get an environment of their own.
 test-original:

@@ -1,10 +1,11 @@
 """The manual's examples run, its links lead somewhere, and its tables are those of the records."""
 
+import json
 import re
 import runpy
-import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
 
 from nbsupport.cli.main import main
@@ -38,16 +39,25 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-def test_the_results_are_those_of_the_records(tmp_path):
+def test_the_results_are_those_of_the_records():
     """The page is generated from a copy without its tables of scores, so that none can pass by being left alone."""
     page = (ROOT / "docs/results.md").read_text()
     emptied = re.sub(r"(?m)^\|.*\d.*\n", "", page)
     assert emptied != page
-    (docs := tmp_path / "docs").mkdir()
-    (docs / "results.md").write_text(emptied)
-    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
-    shutil.copy(ROOT / "docs/generate.py", docs)
-    assert runpy.run_path(str(docs / "generate.py"))["results"]() == page
+    assert runpy.run_path(str(ROOT / "benchmarks/results_page.py"))["with_tables"](emptied) == page
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
+def test_an_example_is_whole_small_and_names_no_machine(name):
+    path = ROOT / "outputs" / "examples" / name
+    code = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    outputs = [output for cell in code for output in cell.outputs]
+    assert all(cell.execution_count for cell in code) and outputs and path.stat().st_size < 1_500_000
+    assert "error" not in {output.output_type for output in outputs}
+    text = json.dumps([cell.source for cell in code] + [output.get("text") for output in outputs])
+    text += json.dumps([output.get("data", {}).get("text/plain") for output in outputs])
+    assert re.findall(r"Box\(children|[ \"'(]/(?:tmp|home|root|work|Users)/", text) == []
+    assert "jupyter.widget" not in path.read_text()
 
 
 def test_init_makes_a_project_and_keeps_the_users_changes(tmp_path, monkeypatch, capsys):
