@@ -5,14 +5,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 import torch
 
 from nbsupport.models import load_classifier
 from nbsupport.segment.plain_infill import PLAIN_INFILLS
 from nbsupport.segment.settings import Segmentation
-
-Painter = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # photo, hole, the object's mask -> background
 
 _CLASSES = {
     "owlvit": "owlvit.OwlVit",
@@ -28,22 +25,27 @@ _CLASSES = {
 
 
 def back_end(name: str) -> Any:
-    module, _, kind = _CLASSES[name].partition(".")
-    return getattr(import_module(f"nbsupport.segment.{module}"), kind)
+    """Returns the class of the back end with this name."""
+    module, _, class_name = _CLASSES[name].partition(".")
+    return getattr(import_module(f"nbsupport.segment.{module}"), class_name)
 
 
-def painter(settings: Segmentation, device: torch.device) -> Painter:
+def painter(settings: Segmentation, device: torch.device) -> Callable:
+    """Returns the infill as a function ``paint(photo, hole)``, with its weights loaded if it has any."""
+    if callable(settings.infill):
+        return settings.infill
+    if settings.infill in PLAIN_INFILLS:
+        return PLAIN_INFILLS[settings.infill]
     if settings.infill == "attentive_eraser":
         return back_end(settings.infill)(settings, device)
-    infill = PLAIN_INFILLS.get(settings.infill) or back_end(settings.infill)(device)
-    return lambda photo, hole, mask: infill(photo, hole)
+    return back_end(settings.infill)(device)
 
 
 def weights_to_load(settings: Segmentation, detecting: bool) -> dict[str, Callable[[], object]]:
     """Returns the name of each set of weights that the stage will load, with a call that loads it on the CPU."""
     cpu = torch.device("cpu")
     loaders: dict[str, Callable[[], object]] = {}
-    if settings.infill not in PLAIN_INFILLS:
+    if not callable(settings.infill) and settings.infill not in PLAIN_INFILLS:
         name = settings.infill_weights if settings.infill == "attentive_eraser" else settings.infill
         loaders[name] = partial(painter, settings, cpu)
     if detecting:

@@ -1,5 +1,6 @@
 """Runs the offline stage over a set of photos, into a store."""
 
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +19,16 @@ from nbsupport.photos.masks import find_masks, read_mask
 from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.threads import ahead
 from nbsupport.segment.candidates import Candidate
+from nbsupport.segment.functions import MaskFinder, find_mask, function_checksum
 from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages, class_prompts
 from nbsupport.segment.separator import Eraser, Finder, Trace
-from nbsupport.segment.settings import default_settings, resolve
+from nbsupport.segment.settings import FUNCTION, default_settings, resolve
 from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
@@ -39,7 +42,7 @@ def build_store(
     path: PathLike,
     *,
     preset: str = "fast",
-    masks: PathLike | None = None,
+    masks: PathLike | MaskFinder | None = None,
     prompts: Lineages | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -50,10 +53,13 @@ def build_store(
 ) -> SceneStore:
     """Cuts the object out of every photo, fills the hole, and returns the store at ``path``.
 
-    ``masks`` is a folder of your own masks, which skips detection. ``prompts`` gives the ancestors of classes that
-    WordNet does not know. Any other keyword changes one setting of ``preset``, such as ``infill="telea"``.
+    ``masks`` takes the detector's place: a folder of your own masks, or a function ``find(photo, class_name)`` that
+    returns bool [H, W] or None. ``prompts`` gives the ancestors of classes that WordNet does not know. Any other
+    keyword changes one setting of ``preset``, such as ``infill="telea"``; ``infill`` also takes a function
+    ``paint(photo, hole)`` that returns the background. Pictures are uint8 [H, W, 3].
 
-    A rerun does only the photos that are new, changed or were unreadable. One with other settings is refused.
+    A rerun does only the photos that are new, changed or were unreadable, and all of them after an edit to one of
+    those functions. One with other settings is refused.
     ``force`` builds everything anew, with any settings, and keeps the earlier store until the new one is whole.
     ``processes`` share the work, one per GPU. Jobs that each take a ``part``, such as ``"3/8"``, fill one store.
     """
@@ -62,7 +68,10 @@ def build_store(
     processes = checked("processes", processes, Count)
 
     def spread(work: Callable[[], None], folder: Path) -> None:
-        return work() if processes == 1 else launch(work, stage.device, folder, processes)
+        if processes == 1:
+            work()
+        else:
+            launch(work, stage.device, folder, processes)
 
     return update_store(Path(path).expanduser(), photos, maker, part=parse_part(part), force=force, spread=spread)
 
@@ -72,39 +81,59 @@ def trace_photos(
     indices: Iterable[int],
     *,
     preset: str = "fast",
-    masks: PathLike | None = None,
+    masks: PathLike | MaskFinder | None = None,
     prompts: Lineages | None = None,
     device: str = "auto",
     **changes: Any,
 ) -> Iterator[Trace]:
-    """Every intermediate result of :func:`build_store` for the readable ones of some photos. Nothing is stored."""
+    """Yields every intermediate result of :func:`build_store` for the readable ones of some photos, and stores none."""
     stage = _Stage(photos, preset, masks, prompts, device, changes)
-    for trace in stage.find(map(stage.read, indices), 1):
+    for trace in stage.find(map(stage.read, indices), batch_size=1):
         if isinstance(trace, Trace):
             stage.eraser(trace)
             yield trace
 
 
 class _Stage:
-    """The three steps of a photo. ``read`` and ``finish`` run in threads, beside the models in ``find``."""
+    """The three steps of a photo: ``read``, ``find`` and ``finish``.
+
+    Masks come from the user's ``mask_files``, from their ``mask_finder``, or else from the detector and the segmenter.
+    """
 
     def __init__(
         self,
         photos: Photos,
         preset: str,
-        masks: PathLike | None,
+        masks: PathLike | MaskFinder | None,
         prompts: Lineages | None,
         device: str,
         changes: dict[str, Any],
     ) -> None:
-        self.photos, self.settings, self.device = photos, resolve(preset, changes), pick_device(device)
-        self.mask_folder = None if masks is None else Path(masks).expanduser().absolute()
-        self.masks = None if self.mask_folder is None else find_masks(photos, self.mask_folder)
+        self.photos = photos
+        self.settings = resolve(preset, changes)
+        self.device = pick_device(device)
+        self.detecting = masks is None
+        self.mask_finder = masks if callable(masks) else None
+        self.mask_folder = Path()
+        self.mask_files: list[Path | None] = []
+        if isinstance(masks, str | os.PathLike):
+            self.mask_folder = Path(masks).expanduser().absolute()
+            self.mask_files = find_masks(photos, self.mask_folder)
+        elif masks is not None and not callable(masks):
+            raise InputError(
+                f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
+            )
         self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts)
+        self.function_checksums: dict[str, str] = {}
 
     def recorded_settings(self) -> dict[str, Any]:
-        prompts = {} if self.masks else {"prompts": dict(zip(self.photos.classes, self.prompts, strict=True))}
-        return self.settings.in_effect(own_masks=bool(self.masks)) | prompts
+        """Returns the settings as the store's manifest holds them."""
+        recorded = self.settings.in_effect(own_masks=not self.detecting)
+        if self.mask_finder is not None:
+            recorded["own_masks"] = FUNCTION
+        if self.detecting:
+            recorded["prompts"] = dict(zip(self.photos.classes, self.prompts, strict=True))
+        return recorded
 
     @cached_property
     def finder(self) -> Finder:
@@ -112,17 +141,26 @@ class _Stage:
 
     @cached_property
     def eraser(self) -> Eraser:
-        choosing = not self.masks and any(len(prompts) > 1 for prompts in self.prompts)
+        choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
         return Eraser(self.settings, self.photos.classes, choosing, self.device)
 
     def row_maker(self, batch_size: int) -> RowMaker:
-        rows = partial(self.rows, batch_size=batch_size)
-        settings = self.recorded_settings()
-        return RowMaker("Segmenting", settings, self.identities, self.format_1_source, rows, default_settings())
+        # The user's functions are described now and never again, since running may change what they hold.
+        for role, function in {"mask finder": self.mask_finder, "infill": self.settings.infill}.items():
+            if callable(function):
+                self.function_checksums[role] = function_checksum(role, function)
+        return RowMaker(
+            description="Segmenting",
+            settings=self.recorded_settings(),
+            identities=self.identities,
+            format_1_source=self.format_1_source,
+            rows=partial(self.rows, batch_size=batch_size),
+            defaults=default_settings(),
+        )
 
     @cached_property
     def weight_checksums(self) -> list[str] | None:
-        finding = [] if self.masks else [self.settings.detector_weights, self.settings.segmenter_weights]
+        finding = [self.settings.detector_weights, self.settings.segmenter_weights] if self.detecting else []
         return local_checksums([*finding, *infill_weights(self.settings)])
 
     @cached_property
@@ -130,67 +168,98 @@ class _Stage:
         return local_checksums(self.settings.judges)
 
     def identities(self, indices: list[int]) -> Iterator[Identity]:
-        """What each photo's pixels are made from. Its key is no part of that, and its class only if judges choose."""
+        """Yields what each photo's pixels are made from. Its key never counts, and its class only if it is used."""
         mask_checksums = self._mask_checksums(indices)
-        for index, photo in zip(indices, self.photos.checksums(indices), strict=True):
-            prompts = None if self.masks else self.prompts[self.photos.labels[index]]
-            judged = prompts is not None and len(prompts) > 1 and len(self.settings.judges) > 0
+        for index, photo_checksum in zip(indices, self.photos.checksums(indices), strict=True):
+            class_name = self.photos.class_of(index)
+            prompts = self.prompts[self.photos.labels[index]] if self.detecting else None
+            is_judged = prompts is not None and len(prompts) > 1 and len(self.settings.judges) > 0
             yield identify(
                 "segment",
                 VERSION,
-                photo=photo,
+                photo=photo_checksum,
                 mask=mask_checksums.get(index),
                 prompts=prompts,
                 weights=self.weight_checksums,
-                judged_as=self.photos.class_of(index) if judged else None,
-                judges=self.judge_checksums if judged else None,
+                judged_as=class_name if is_judged else None,
+                judges=self.judge_checksums if is_judged else None,
+                finder=self.function_checksums.get("mask finder"),
+                found_as=None if self.mask_finder is None else class_name,
+                infill=self.function_checksums.get("infill"),
             )
 
     def _mask_checksums(self, indices: list[int]) -> dict[int, str]:
-        if not self.masks or not self.mask_folder:
+        if not self.mask_files:
             return {}
-        files = {index: str(self.masks[index]) for index in indices if self.masks[index]}
-        return dict(zip(files, file_checksums(self.mask_folder, list(files.values())), strict=True))
+        files = {index: str(self.mask_files[index]) for index in indices if self.mask_files[index]}
+        checksums = file_checksums(self.mask_folder, list(files.values()))
+        return dict(zip(files, checksums, strict=True))
 
     def format_1_source(self, index: int) -> str:
-        """The photo's length and its mask's CRC."""
-        length, mask = self.photos.size(index), self.masks and self.masks[index]
+        """Returns the photo's length and its mask's CRC."""
+        length = self.photos.size(index)
+        mask_file = self.mask_files[index] if self.mask_files else None
+        if mask_file is None:
+            return f"{length}"
         try:
-            return f"{length} {zlib.crc32(mask.read_bytes()):08x}" if mask else f"{length}"
+            return f"{length} {zlib.crc32(mask_file.read_bytes()):08x}"
         except OSError:
             return "unreadable"
 
     def rows(self, todo: list[int], batch_size: int) -> Iterator[Row | UnreadableImage]:
+        """Yields a row for each photo. Threads read and finish photos while the models work on others."""
         with ThreadPoolExecutor(4) as pool:
-            found = self.find(ahead(pool, self.read, todo, 2 * batch_size), batch_size)
-            yield from ahead(pool, self.finish, found, batch_size)
+            read_traces = ahead(pool, self.read, todo, 2 * batch_size)
+            traces = self.find(read_traces, batch_size if self.detecting else 1)
+            if self.function_checksums:
+                # The user's functions stay in this thread, so they need no lock, and an error loses no earlier row.
+                yield from (self.finish(trace) for trace in traces)
+            else:
+                yield from ahead(pool, self.finish, traces, batch_size)
 
     def read(self, index: int) -> Trace | UnreadableImage:
+        """Returns the photo at the store's size, with the mask from its file if masks are given so."""
         try:
-            full, label = self.photos[index]
-            photo = capped(full, self.settings.max_side)
+            full_photo, label = self.photos[index]
+            photo = capped(full_photo, self.settings.max_side)
             trace = Trace(self.photos.keys[index], label, np.asarray(photo))
-            if self.masks and (path := self.masks[index]):
-                drawn = Image.fromarray(read_mask(path, full.size, self.settings.mask_value)).convert("L")
-                mask = np.asarray(drawn.resize(photo.size, Image.Resampling.BOX)) > 127
-                trace.candidates = [Candidate(mask)] if mask.any() else []
-            elif self.masks:
+            mask_file = self.mask_files[index] if self.mask_files else None
+            if mask_file:
+                full_mask = read_mask(mask_file, full_photo.size, self.settings.mask_value)
+                cover = Image.fromarray(full_mask).convert("L").resize(photo.size, Image.Resampling.BOX)
+                _give_mask(trace, np.asarray(cover) > 127)
+            elif self.mask_files:
                 trace.miss = "it has no mask file"
         except UnreadableImage as error:
             return error
         return trace
 
     def find(self, traces: Iterator[Trace | UnreadableImage], batch_size: int) -> Iterator[Trace | UnreadableImage]:
+        """Yields the same traces, with their candidate masks."""
         while batch := list(islice(traces, batch_size)):
-            if readable := [trace for trace in batch if isinstance(trace, Trace)]:
+            readable = [trace for trace in batch if isinstance(trace, Trace)]
+            if readable:
                 self.eraser  # noqa: B018  (loaded here, once, before the threads that share it)
-                if not self.masks:
-                    self.finder(readable)
+                self._find_candidates(readable)
             yield from batch
 
+    def _find_candidates(self, traces: list[Trace]) -> None:
+        if self.detecting:
+            self.finder(traces)
+        elif self.mask_finder is not None:
+            for trace in traces:
+                class_name = self.photos.classes[trace.label]
+                mask = find_mask(self.mask_finder, trace.key, trace.photo, class_name, self.settings.mask_value)
+                _give_mask(trace, mask)
+
     def finish(self, trace: Trace | UnreadableImage) -> Row | UnreadableImage:
+        """Paints the hole, and returns the photo's row."""
         if isinstance(trace, UnreadableImage):
             return trace
         self.eraser(trace)
-        name = self.photos.classes[trace.label]
-        return encode_row(trace.key, name, trace.photo, trace.separation or str(trace.miss), self.settings.quality)
+        class_name = self.photos.classes[trace.label]
+        return encode_row(trace.key, class_name, trace.photo, trace.outcome, self.settings.quality)
+
+
+def _give_mask(trace: Trace, mask: np.ndarray) -> None:
+    trace.candidates = [Candidate(mask)] if mask.any() else []

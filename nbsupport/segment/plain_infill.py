@@ -1,12 +1,8 @@
 """Infills that need no weights. Each takes uint8 [H, W, 3] and a bool hole, and reads nothing inside the hole."""
 
-from collections.abc import Callable
-
 import cv2
 import numpy as np
 from scipy import ndimage
-
-Infill = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def grey(photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
@@ -47,4 +43,4 @@ def _into(photo: np.ndarray, hole: np.ndarray, filling: np.ndarray) -> np.ndarra
     return np.where(hole[..., None], filling.round().clip(0, 255).astype(np.uint8), photo)
 
 
-PLAIN_INFILLS: dict[str, Infill] = {"grey": grey, "telea": telea, "smooth": smooth, "mirror": mirror}
+PLAIN_INFILLS = {"grey": grey, "telea": telea, "smooth": smooth, "mirror": mirror}

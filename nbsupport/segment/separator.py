@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from nbsupport.segment.back_ends import back_end, painter
 from nbsupport.segment.candidates import Candidate, grow, make_candidates
 from nbsupport.segment.choice import Judges, candidate_score
 from nbsupport.segment.detections import Detection
+from nbsupport.segment.functions import paint_hole
 from nbsupport.segment.settings import Segmentation
 from nbsupport.store.rows import Separation
 
@@ -28,46 +30,71 @@ class Trace:
     separation: Separation | None = None
     miss: str | None = None
 
+    @property
+    def outcome(self) -> Separation | str:
+        """Returns the separation, or else the reason for the miss."""
+        return self.separation or str(self.miss)
+
 
 class Finder:
-    """Prompts to boxes to candidate masks, a batch at a time."""
+    """Turns prompts into boxes, and those into candidate masks, a batch at a time."""
 
     def __init__(self, settings: Segmentation, prompts: list[list[str]], device: torch.device) -> None:
-        self.prompts, self.threshold = prompts, settings.threshold
+        self.prompts = prompts
+        self.threshold = settings.threshold
         self.detector = back_end(settings.detector)(settings, device)
         self.segmenter = back_end(settings.segmenter)(settings, device)
 
     @torch.inference_mode()
     def __call__(self, traces: Sequence[Trace]) -> None:
-        found = self.detector([trace.photo for trace in traces], [self.prompts[trace.label] for trace in traces])
-        for trace, detections in zip(traces, found, strict=True):
+        photos = [trace.photo for trace in traces]
+        prompts = [self.prompts[trace.label] for trace in traces]
+        for trace, detections in zip(traces, self.detector(photos, prompts), strict=True):
             trace.detections = detections
             if not any(len(detection.boxes) for detection in detections):
                 trace.miss = f"no box scored above {self.threshold:g}"
-        if boxed := [trace for trace in traces if not trace.miss]:
-            boxes = [np.concatenate([detection.boxes for detection in trace.detections]) for trace in boxed]
-            for trace, masks in zip(boxed, self.segmenter([trace.photo for trace in boxed], boxes), strict=True):
-                trace.candidates = make_candidates(trace.detections, masks)
+        boxed = [trace for trace in traces if not trace.miss]
+        if not boxed:
+            return
+        masks_of_photos = self.segmenter([trace.photo for trace in boxed], [_all_boxes(trace) for trace in boxed])
+        for trace, masks in zip(boxed, masks_of_photos, strict=True):
+            trace.candidates = make_candidates(trace.detections, masks)
+
+
+def _all_boxes(trace: Trace) -> np.ndarray:
+    return np.concatenate([detection.boxes for detection in trace.detections])
 
 
 class Eraser:
-    """Paints each candidate out and keeps the best. Safe to call from several threads."""
+    """Paints each candidate out and keeps the best. With a built-in infill, several threads may call it at once."""
 
     def __init__(self, settings: Segmentation, classes: Sequence[str], choosing: bool, device: torch.device) -> None:
-        self.growth, device = settings.hole_growth, numbered(device)
-        self.infill = painter(settings, device)
+        device = numbered(device)
+        self.settings = settings
+        self.paint = painter(settings, device)
         self.judges = Judges(settings.judges, classes, device) if choosing else None
 
     def __call__(self, trace: Trace) -> None:
         if not trace.candidates:
             trace.miss = trace.miss or "the mask is empty"
             return
-        options = []
+        holes = []
+        separations = []
         for rank, candidate in enumerate(trace.candidates):
-            hole, score = grow(candidate.mask, self.growth), None
-            background = self.infill(trace.photo, hole, candidate.mask)
+            hole = grow(candidate.mask, self.settings.hole_growth)
+            background = self._background(trace, candidate.mask, hole)
+            choice_score = None
             if self.judges and len(trace.candidates) > 1:
                 evidence = self.judges.evidence(trace.photo, candidate.mask, background, trace.label)
-                score = candidate_score(float(candidate.mask.mean()), rank, len(trace.candidates), *evidence)
-            options.append((hole, Separation(candidate.mask, background, candidate.prompt, candidate.score, score)))
-        trace.hole, trace.separation = max(options, key=lambda option: option[1].choice_score or 0)
+                choice_score = candidate_score(float(candidate.mask.mean()), rank, len(trace.candidates), *evidence)
+            holes.append(hole)
+            separations.append(Separation(candidate.mask, background, candidate.prompt, candidate.score, choice_score))
+        best = int(np.argmax([separation.choice_score or 0 for separation in separations]))
+        trace.hole = holes[best]
+        trace.separation = separations[best]
+
+    def _background(self, trace: Trace, mask: np.ndarray, hole: np.ndarray) -> np.ndarray:
+        paint = self.paint
+        if self.settings.infill == "attentive_eraser":  # it blends from the object's outline out to the hole's
+            paint = partial(paint, mask=mask)
+        return paint_hole(paint, trace.key, trace.photo, hole)

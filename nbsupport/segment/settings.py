@@ -1,7 +1,7 @@
 """Everything that decides what goes into a store, and the presets."""
 
-from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -11,10 +11,15 @@ from nbsupport.store.rows import QUALITY
 
 PAPER_GROWTH = 18 / 512
 PAINTING = {"infill", "infill_weights", "infill_seed", "hole_growth"}  # the settings that leave the masks alone
+FUNCTION = "a function"  # stands in a manifest for the user's mask finder or infill, whose checksum each row has
+
+InfillName = Literal["attentive_eraser", "lama", "simple_lama", "mirror", "smooth", "telea", "grey"]
 
 
 @dataclass(frozen=True)
 class Segmentation(Checked):
+    """The settings of the offline stage. docs/segmentation.md explains each."""
+
     detector: Literal["grounding_dino", "owlvit", "groundingdino_py"]
     detector_weights: str  # a Hugging Face name or a folder; for an original package, a checkpoint file
     detector_size: Count
@@ -24,7 +29,7 @@ class Segmentation(Checked):
     segmenter_weights: str
     segmenter_size: Count
     mask_rule: Literal["union", "best"]  # of the three masks of a box; "best" also clicks on its centre
-    infill: Literal["attentive_eraser", "lama", "simple_lama", "mirror", "smooth", "telea", "grey"]
+    infill: InfillName | Callable[..., Any]  # a function is called as paint(photo, hole)
     infill_weights: str = "stabilityai/stable-diffusion-xl-base-1.0"  # these two only for attentive_eraser
     infill_seed: Natural = 0
     prompt: Literal["general", "specific"] = "general"
@@ -36,16 +41,21 @@ class Segmentation(Checked):
     quality: Annotated[int, Field(ge=1, le=100)] = QUALITY
 
     def in_effect(self, own_masks: bool) -> dict[str, Any]:
-        """The settings that a store's content depends on."""
-        always = PAINTING | {"mask_value", "max_side", "quality"}
-        settings = asdict(self) | {"judges": list(self.judges) if self.candidates > 1 else []}
+        """Returns the settings that a store's content depends on, as its manifest holds them."""
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        settings["judges"] = list(self.judges) if self.candidates > 1 else []
+        if callable(self.infill):
+            settings["infill"] = FUNCTION
         if self.infill != "attentive_eraser":
             del settings["infill_weights"], settings["infill_seed"]
-        return {"own_masks": own_masks} | {k: v for k, v in settings.items() if k in always or not own_masks}
+        if own_masks:
+            kept = PAINTING | {"mask_value", "max_side", "quality"}
+            settings = {name: value for name, value in settings.items() if name in kept}
+        return {"own_masks": own_masks, **settings}
 
 
 def default_settings() -> dict[str, Any]:
-    """The settings that have a default, as a manifest would hold them."""
+    """Returns the settings that have a default, as a manifest would hold them."""
     defaults = {field.name: field.default for field in fields(Segmentation) if field.default is not MISSING}
     return {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()}
 
@@ -72,22 +82,28 @@ _SEGMENTERS: dict[str, dict[str, Any]] = {
 _DETECTORS["groundingdino_py"] = _DETECTORS["grounding_dino"] | {"detector_weights": "groundingdino_swint_ogc.pth"}
 _SEGMENTERS["segment_anything"] = _SEGMENTERS["sam"] | {"segmenter_weights": "sam_vit_b_01ec64.pth"}
 _PAPER_JUDGES = (
-    *(f"torchvision:{name}.IMAGENET1K_V2" for name in ("resnet50", "resnet101")),
-    *(f"torchvision:{name}.IMAGENET1K_V1" for name in ("vit_b_16", "vit_l_16", "swin_t", "swin_s")),
+    "torchvision:resnet50.IMAGENET1K_V2",
+    "torchvision:resnet101.IMAGENET1K_V2",
+    "torchvision:vit_b_16.IMAGENET1K_V1",
+    "torchvision:vit_l_16.IMAGENET1K_V1",
+    "torchvision:swin_t.IMAGENET1K_V1",
+    "torchvision:swin_s.IMAGENET1K_V1",
 )
-
-
-def with_back_ends(changes: Mapping[str, Any]) -> dict[str, Any]:
-    detector, segmenter = str(changes.get("detector")), str(changes.get("segmenter"))
-    return {**_DETECTORS.get(detector, {}), **_SEGMENTERS.get(segmenter, {}), **changes}
-
 
 PRESETS = {
     "fast": Segmentation(
-        **with_back_ends({"detector": "owlvit", "segmenter": "sam2"}), infill="mirror", judges=("resnet18.a1_in1k",)
+        detector="owlvit",
+        **_DETECTORS["owlvit"],
+        segmenter="sam2",
+        **_SEGMENTERS["sam2"],
+        infill="mirror",
+        judges=("resnet18.a1_in1k",),
     ),
     "lama": Segmentation(
-        **with_back_ends({"detector": "grounding_dino", "segmenter": "sam"}),
+        detector="grounding_dino",
+        **_DETECTORS["grounding_dino"],
+        segmenter="sam",
+        **_SEGMENTERS["sam"],
         infill="lama",
         candidates=3,
         judges=_PAPER_JUDGES,
@@ -96,5 +112,18 @@ PRESETS = {
 PRESETS["paper"] = replace(PRESETS["lama"], infill="attentive_eraser")
 
 
+def with_back_ends(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the changes, completed by what a detector or a segmenter among them brings along."""
+    of_detector = _DETECTORS.get(str(changes.get("detector")), {})
+    of_segmenter = _SEGMENTERS.get(str(changes.get("segmenter")), {})
+    return {**of_detector, **of_segmenter, **changes}
+
+
 def resolve(preset: str, changes: Mapping[str, Any]) -> Segmentation:
+    """Returns the preset's settings with these changes."""
     return from_preset("preset", PRESETS, preset, with_back_ends(changes))
+
+
+def get_segmentation(preset: str = "fast", /, **changes: Any) -> Segmentation:
+    """Returns the settings that :func:`build_store` would use for a preset and its changes. No weights are loaded."""
+    return resolve(preset, changes)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from PIL import Image
 
 from nbsupport.identity.parts import Identity, identify
@@ -18,10 +20,11 @@ from nbsupport.plumbing.files import digest
 from nbsupport.plumbing.threads import ahead
 from nbsupport.segment.build import VERSION, build_store
 from nbsupport.segment.candidates import Candidate
+from nbsupport.segment.functions import function_checksum
 from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages
 from nbsupport.segment.separator import Eraser, Trace
-from nbsupport.segment.settings import PAINTING, Segmentation, default_settings, resolve, with_back_ends
+from nbsupport.segment.settings import FUNCTION, PAINTING, Segmentation, default_settings, resolve, with_back_ends
 from nbsupport.store.changes import in_words, photo_changes
 from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
@@ -40,32 +43,50 @@ def vary_store(
     force: bool = False,
     **changes: Any,
 ) -> SceneStore:
-    """The scenes of ``store`` under other settings, in a folder beside it; or ``store`` itself if they are its own.
+    """Returns the scenes of ``store`` under other settings, in a folder beside it; or ``store`` if they are its own.
 
-    ``photos`` are those that it was made from. If only the infill or the hole changes, the masks are kept. A rerun
-    follows the changes of ``store``, and ``force`` makes every scene anew.
+    ``photos`` are those that it was made from. If only the infill or the hole changes, the masks are kept. Each
+    function given as ``infill`` has its own folder. A rerun follows the changes of ``store``, and ``force`` makes
+    every scene anew.
     """
     names = {field.name for field in fields(Segmentation)}
     built_with = {name: value for name, value in store.settings.items() if name in names}
-    asked = resolve("fast", built_with | changes)
-    changes = {name: getattr(asked, name) for name in changes if getattr(asked, name) != built_with.get(name)}
-    if not changes:
+    reusable = dict(built_with)
+    if built_with.get("infill") == FUNCTION:
+        del reusable["infill"]  # a store cannot keep the function itself
+    asked = resolve("fast", reusable | changes)
+    differing = {name: getattr(asked, name) for name in changes if getattr(asked, name) != built_with.get(name)}
+    infill_checksum = function_checksum("infill", asked.infill) if callable(asked.infill) else None
+    is_same_function = infill_checksum is not None and _is_painted_by(store, infill_checksum)
+    if not differing or (is_same_function and differing.keys() == {"infill"}):
         return store
+    if built_with.get("infill") == FUNCTION and "infill" not in changes:
+        raise InputError(
+            f"A function of yours painted the holes of {store.path}. Give it again, or another, as infill."
+        )
+
     photos = _photos_of(store, photos)
-    path = store.path.with_name(f"{store.path.name}-{digest([built_with, changes])[:8]}")
-    if changes.keys() <= PAINTING:
-        return update_store(path, photos, _repainter(store, photos, asked, device), force=force)
+    named_changes = differing if infill_checksum is None else {**differing, "infill": infill_checksum}
+    path = store.path.with_name(f"{store.path.name}-{digest([built_with, named_changes])[:8]}")
+    if differing.keys() <= PAINTING:
+        return update_store(path, photos, _repainter(store, photos, asked, infill_checksum, device), force=force)
     if "detector" not in built_with:
         raise InputError(
-            f"The masks of {store.path} were not detected here, so {', '.join(sorted(changes.keys() - PAINTING))} "
+            f"The masks of {store.path} were not detected here, so {', '.join(sorted(differing.keys() - PAINTING))} "
             "cannot be varied. Run 01_segmentation without masks, into another output_dir."
         )
-    settings = built_with | with_back_ends(changes)
+    settings = built_with | with_back_ends(differing)
     return build_store(photos, path, prompts=prompts, device=device, force=force, **settings)
 
 
+def _is_painted_by(store: SceneStore, infill_checksum: str) -> bool:
+    """Returns whether every row names this function in its identity."""
+    matches = pc.match_substring(store.column("source"), f'"infill": "{infill_checksum}"')
+    return bool(pc.all(matches).as_py())
+
+
 def _photos_of(store: SceneStore, photos: Photos) -> Photos:
-    """The photos of the store's scenes, in its order and with its labels. Any that differ from them are refused."""
+    """Returns the photos of the store's scenes, in its order and with its labels. Any that differ are refused."""
     keys = set(store.column("key").to_pylist())
     if missing := keys - set(photos.keys):
         raise InputError(
@@ -78,39 +99,45 @@ def _photos_of(store: SceneStore, photos: Photos) -> Photos:
     return replace(photos, classes=store.classes, labels=store.geometry.label.tolist())
 
 
-def _repainter(store: SceneStore, photos: Photos, settings: Segmentation, device: str) -> RowMaker:
-    """Makes rows from the masks of ``store``, with the holes painted as ``settings`` say."""
+def _repainter(
+    store: SceneStore, photos: Photos, settings: Segmentation, infill_checksum: str | None, device: str
+) -> RowMaker:
+    """Returns a maker of rows with the masks of ``store``, and the holes painted as ``settings`` say."""
     weights = local_checksums(infill_weights(settings))
 
     def identities(indices: list[int]) -> Iterator[Identity]:
-        masks = (
-            pa.table({name: store.column(name) for name in _MASK_COLUMNS})
-            .take(pa.array(indices, pa.int64()))
-            .to_pylist()
-        )
+        columns = pa.table({name: store.column(name) for name in _MASK_COLUMNS})
+        masks = columns.take(pa.array(indices, pa.int64())).to_pylist()
         for photo, mask in zip(photos.checksums(indices), masks, strict=True):
-            yield identify("repaint", VERSION, photo=photo, mask=digest(mask), weights=weights)
+            yield identify("repaint", VERSION, photo=photo, mask=digest(mask), weights=weights, infill=infill_checksum)
 
     def format_1_source(index: int) -> str:
-        return f"{store._index['digest'][index].as_py().hex()} {store[index].miss}"
+        return f"{store.column('digest')[index].as_py().hex()} {store[index].miss}"
 
     def rows(todo: list[int]) -> Iterator[Row | UnreadableImage]:
-        eraser = Eraser(settings, store.classes, False, pick_device(device))
-        with ThreadPoolExecutor(4) as pool:
-            yield from ahead(pool, lambda index: _repaint(store, photos, index, eraser, settings.quality), todo, 8)
+        eraser = Eraser(settings, store.classes, choosing=False, device=pick_device(device))
+        repaint = partial(_repaint, store, photos, eraser, settings.quality)
+        if callable(settings.infill):  # the user's function stays in this thread
+            yield from (repaint(index) for index in todo)
+        else:
+            with ThreadPoolExecutor(4) as pool:
+                yield from ahead(pool, repaint, todo, 8)
 
-    recorded = store.settings | settings.in_effect(own_masks=True) | {"masks_of": store.path.name}
+    recorded = store.settings | settings.in_effect(own_masks=True)
+    recorded["masks_of"] = store.path.name
     recorded.pop("prompts", None)  # they are the business of the store that has the masks
     return RowMaker("Painting", recorded, identities, format_1_source, rows, default_settings())
 
 
-def _repaint(store: SceneStore, photos: Photos, index: int, eraser: Eraser, quality: int) -> Row | UnreadableImage:
+def _repaint(store: SceneStore, photos: Photos, eraser: Eraser, quality: int, index: int) -> Row | UnreadableImage:
     scene = store[index]
     try:
-        photo = photos[index][0].resize(store.geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
+        full_photo, _ = photos[index]
     except UnreadableImage as error:
         return error
+    photo = full_photo.resize(store.geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
     trace = Trace(scene.key, scene.label, np.asarray(photo), miss=scene.miss)
-    trace.candidates = [] if scene.mask is None else [Candidate(scene.mask, scene.prompt)]
+    if scene.mask is not None:
+        trace.candidates = [Candidate(scene.mask, scene.prompt)]
     eraser(trace)
-    return encode_row(scene.key, store.classes[scene.label], trace.photo, trace.separation or str(trace.miss), quality)
+    return encode_row(scene.key, store.classes[scene.label], trace.photo, trace.outcome, quality)

@@ -19,6 +19,8 @@ _RENAMED = "renamed"
 _WORDS_FOR_PART = {
     "photo": "with a changed photo",
     "mask": "with a changed mask",
+    "finder": "with a changed mask finder",
+    "infill": "with a changed infill",
     "version": "made by a corrected step",
 }
 
