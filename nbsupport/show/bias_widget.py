@@ -13,7 +13,7 @@ from nbsupport.photos.names import class_name
 from nbsupport.plumbing.errors import InputError
 from nbsupport.show.biases import METHOD_NAMES, draw_importance
 from nbsupport.show.canvas import Figure, draw, draw_bars, grid
-from nbsupport.show.widgets import Picture, react
+from nbsupport.show.widgets import Panel, Picture, react
 from nbsupport.store import SceneStore
 
 
@@ -71,4 +71,4 @@ def bias_widget(models: Mapping[str, Classifier], store: SceneStore) -> ipywidge
 
     rows = [[name, method], [cutout.label, cutout.number], [background.label, background.number], [x, y, area]]
     react([control for row in rows for control in row], update, status)
-    return ipywidgets.VBox([*map(ipywidgets.HBox, rows), status, picture])
+    return Panel([*map(ipywidgets.HBox, rows), status, picture])

@@ -164,4 +164,6 @@ def test_the_recombination_widget(outputs):
     changes(area.locator("img"), lambda: area.get_by_label("background").select_option("original"))
     changes(area.locator("img"), lambda: slide(area, "eta", ["End"]))
     expect(area).to_contain_text('recombination = {"background": "original", "eta": 5')
+    expect(area).to_contain_text("no effect while background is original")
+    expect(area.get_by_label("cell")).to_have_value("None")
     area.screenshot(path=SHOTS / "recombination.png")
