@@ -27,7 +27,7 @@ _IMAGENET9 = {
 
 
 def imagenet9_groups() -> dict[str, str]:
-    """WordNet id -> ImageNet-9 class, for the 370 ImageNet classes that have one."""
+    """Returns the ImageNet-9 class of each of the 370 WordNet ids that have one."""
     wnids = list(imagenet_lineages())
     groups: dict[str, str] = {}
     for name, spans in _IMAGENET9.items():
@@ -38,28 +38,33 @@ def imagenet9_groups() -> dict[str, str]:
 
 
 def open_imagenet9(folder: Path) -> dict[str, Photos]:
-    """The three variants that the gaps need, from ``[bg_challenge/]<variant>/val/00_dog/...``."""
-    folder, variants = _inside(folder, "bg_challenge"), {}
+    """Returns the three variants that the gaps need, from ``[bg_challenge/]<variant>/val/00_dog/...``."""
+    folder = _inside(folder, "bg_challenge")
+    variants = {}
     for variant in IMAGENET9_VARIANTS:
         root = folder / variant / "val"
-        found = photos_by_class(root) if root.is_dir() else {}
-        if not found:
+        keys_of_class = photos_by_class(root) if root.is_dir() else {}
+        if not keys_of_class:
             raise InputError(f"{folder} is not all of ImageNet-9: there are no photos in {root / '00_dog'} and so on.")
-        if strangers := [name for name in found if not re.match(r"0[0-8](?!\d)", name)]:
+        if strangers := [name for name in keys_of_class if not re.match(r"0[0-8](?!\d)", name)]:
             raise InputError(f"{root} has folders that do not begin with 00 to 08: {some(strangers)}.")
-        rows = sorted((key, int(name[:2])) for name, keys in found.items() for key in keys)
-        variants[variant] = photos_of_files(root, "val", list(_IMAGENET9), rows)
+        files = []
+        for name, keys in keys_of_class.items():
+            label = int(name[:2])
+            files += [(key, label) for key in keys]
+        variants[variant] = photos_of_files(root, "val", list(_IMAGENET9), files)
     return variants
 
 
 def imagenet9_object(key: str) -> str:
-    """What the variants of one photo have in common: a mixed one is named ``fg_<object>_bg_<background>``."""
+    """Returns what the variants of one photo have in common: a mixed one is named ``fg_<object>_bg_<background>``."""
     return re.sub(r"^fg_(.*?)_bg_.*", r"\1", Path(key).stem)
 
 
 def open_counteranimal(folder: Path) -> dict[str, Photos]:
-    """``common`` and ``counter``, from ``[LAION-final/]<ImageNet index> <name>/{common,counter}-<background>/``."""
-    root, wnids = _inside(folder, "LAION-final"), list(imagenet_lineages())
+    """Returns ``common`` and ``counter``, from ``[LAION-final/]<ImageNet index> <name>/<either>-<background>/``."""
+    root = _inside(folder, "LAION-final")
+    wnids = list(imagenet_lineages())
     labels: dict[str, int] = {}
     for name, keys in photos_by_class(root).items():
         index = re.match(r"\d{1,3}(?!\d)", name)

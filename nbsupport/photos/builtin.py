@@ -30,14 +30,16 @@ class Data:
 
 
 def locate_data(data: PathLike, output_dir: PathLike) -> Data:
-    """``data`` is a path, or else a name in ``BUILT_IN``, whose photos are put under ``output_dir/data``."""
-    folder, home = Path(data).expanduser(), Path(output_dir) / "data"
+    """Returns where the photos of a path are, or those of a name in ``BUILT_IN``, which go to ``output_dir/data``."""
+    folder = Path(data).expanduser()
+    home = Path(output_dir) / "data"
     name = None if folder.is_dir() else folder.as_posix().removeprefix("../")  # as project_path leaves it in notebooks/
     if name in ("synthetic", "synthetic-fair"):
         train, val = (count // len(SHAPES) for count in BUILT_IN[name])
+        fair = name == "synthetic-fair"
         with FileLock(home / ".lock"):  # the jobs of a sweep may start together
-            make_world(home / name, train, val, fair=name != "synthetic")
-        title = "synthetic shapes (generated" + ", without the planted flaws" * (name != "synthetic") + ")"
+            make_world(home / name, train, val, fair=fair)
+        title = "synthetic shapes (generated, without the planted flaws)" if fair else "synthetic shapes (generated)"
         return Data(home / name / "photos", home / name / "masks", title)
     if name == "imagenette":
         with FileLock(home / ".lock"):
@@ -66,7 +68,7 @@ def _download_imagenette(home: Path) -> Path:
 
 
 def sample_photos(output_dir: PathLike) -> Photos:
-    """Four real photos that need no download, one per class."""
+    """Returns four real photos that need no download, one per class."""
     folder = Path(output_dir) / "data" / "samples"
     for name, file in _SAMPLES.items():
         with atomic(folder / name / file) as temporary:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: Path | str) -> Stamp | None:
-    """The stamp of a file, or None for whatever is no plain file."""
+    """Returns the stamp of a file, or None for whatever is no plain file."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -59,14 +60,14 @@ def stamp_of(path: Path | str) -> Stamp | None:
 
 
 def stamps_of(root: Path, names: Sequence[str]) -> list[Stamp | None]:
-    """The stamps of files under ``root``, asked for in threads because a network disk answers slowly."""
+    """Returns the stamps of files under ``root``, asked for in threads because a network disk answers slowly."""
 
     def batch(start: int) -> list[Stamp | None]:
         return [stamp_of(os.path.join(root, name)) for name in names[start : start + _BATCH]]
 
     with ThreadPoolExecutor(_THREADS) as pool:
         batches = ahead(pool, batch, range(0, len(names), _BATCH), _THREADS)
-        return [stamp for stamps in batches for stamp in stamps]
+        return list(chain.from_iterable(batches))
 
 
 def bytes_checksum(content: bytes) -> str:
@@ -74,7 +75,7 @@ def bytes_checksum(content: bytes) -> str:
 
 
 def file_checksums(root: Path, names: Sequence[str]) -> list[str]:
-    """The start of the SHA-256 of each of these files under ``root``, or ``""`` for one that cannot be read."""
+    """Returns the start of the SHA-256 of each file under ``root``, or ``""`` for one that cannot be read."""
 
     def read(position: int) -> str:
         try:
@@ -89,18 +90,20 @@ def file_checksums(root: Path, names: Sequence[str]) -> list[str]:
 def remembered_checksums(
     root: Path, names: Sequence[str], stamps: Sequence[Stamp | None], read: Callable[[int], str]
 ) -> list[str]:
-    """Each name's checksum: from the memo of ``root`` if its stamp is the same, or else from ``read(position)``."""
+    """Returns each name's checksum: from the memo of ``root`` if its stamp is the same, else ``read(position)``."""
     started = time.time_ns()
     memo_path = user_cache_path("nbsupport") / "checksums" / f"{digest(os.path.realpath(root))}.parquet"
     name_column = pa.array(map(os.fsencode, names), pa.large_binary())
     stamp_column = pa.array(map(str, stamps), pa.large_string())
     checksums = _recall(memo_path, name_column, stamp_column)
     unread = [position for position, stamp in enumerate(stamps) if stamp and not checksums[position]]
-    worth_keeping, bytes_read = [], 0
+    worth_keeping = []
+    bytes_read = 0
     try:
         with ThreadPoolExecutor(_THREADS) as pool, Progress("Taking checksums", len(unread), "files") as progress:
             for position, checksum in zip(unread, ahead(pool, read, unread, 2 * _THREADS), strict=True):
-                checksums[position], stamp = checksum, stamps[position]
+                checksums[position] = checksum
+                stamp = stamps[position]
                 if checksum and stamp and stamp.settled_by(started):
                     worth_keeping.append(position)
                     bytes_read += stamp.size
@@ -113,13 +116,14 @@ def remembered_checksums(
 
 
 def _read_memo(path: Path) -> pa.Table:
-    """The memo is only a cache, so one that is missing or damaged is empty."""
+    """Returns the memo. It is only a cache, so one that is missing or damaged is empty."""
     with suppress(OSError, ValueError, pa.ArrowException), path.open("rb") as file:
         return pq.ParquetFile(file, page_checksum_verification=True).read().cast(_MEMO)
     return _MEMO.empty_table()
 
 
 def _recall(path: Path, names: pa.Array, stamps: pa.Array) -> list[str]:
+    """Returns the remembered checksum of each name, or ``""`` unless it has the same stamp."""
     memo = _read_memo(path)
     entries = memo.take(pc.index_in(names, memo["name"]))
     unchanged = pc.equal(entries["stamp"], stamps)

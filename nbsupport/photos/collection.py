@@ -41,7 +41,7 @@ class Photos:
         return self.root / self.file_name(index)
 
     def file_name(self, index: int) -> str:
-        """A photo's path under ``root``, as the file system spells it."""
+        """Returns a photo's path under ``root``, as the file system spells it."""
         key = self.keys[index]
         return self.file_names.get(key, key)
 
@@ -49,70 +49,83 @@ class Photos:
         return self.classes[self.labels[index]]
 
     def content(self, index: int) -> BinaryIO | None:
-        """The bytes of a photo that is no file of its own."""
+        """Returns the bytes of a photo that is no file of its own, and otherwise None."""
         return None
 
     def size(self, index: int) -> int:
-        """The length of the file that holds it. A broken link has 0 here, and is reported when it is read."""
+        """Returns the length of the file that holds it. A broken link has 0, and is reported when it is read."""
         try:
             return self.path(index).stat().st_size
         except OSError:
             return 0
 
     def reading_order(self, indices: Iterable[int]) -> list[int]:
-        """The order in which many photos are read fastest."""
+        """Returns the indices in the order in which their photos are read fastest."""
         return sorted(indices)
 
     def readable(self, indices: Iterable[int]) -> Iterator[Image.Image]:
+        """Yields the images at these indices, and passes over those that cannot be read."""
         for index in indices:
             with suppress(UnreadableImage):
                 yield self[index][0]
 
     def subset(self, indices: Iterable[int]) -> "Photos":
+        """Returns the photos at these indices, in key order."""
         indices = sorted(indices)
-        keys, labels = [self.keys[i] for i in indices], [self.labels[i] for i in indices]
+        keys = [self.keys[index] for index in indices]
+        labels = [self.labels[index] for index in indices]
         drawn_from = self.drawn_from if keys == self.keys else self.listing()
         return replace(self, keys=keys, labels=labels, drawn_from=drawn_from)
 
     def listing(self) -> str:
-        """A hash of the keys of the whole split. A subset has the same, so that it is not taken for a removal."""
+        """Returns a hash of the keys of the whole split. A subset has the same, and so looks like no removal."""
         return self.drawn_from or digest(self.keys)
 
     def without(self, others: "Photos | None") -> "Photos":
+        """Returns the photos whose keys ``others`` lacks."""
         left_out = set(others.keys if others else ())
         return self.subset(i for i, key in enumerate(self.keys) if key not in left_out) if left_out else self
 
     def held_out(self, share: float, seed: int = 0) -> "Photos":
-        """A seeded ``share`` of each class: one photo at least, unless the share is 0, and never a class's last."""
-        share, chosen = checked("holdout", share, Share), []
+        """Returns a seeded ``share`` of each class: at least a photo unless the share is 0, but never the last."""
+        share = checked("holdout", share, Share)
+        fewest = 1 if share else 0
+        chosen = []
         for members in self.shuffled_classes(checked("seed", seed, Natural)):
-            chosen += members[: min(max(round(share * len(members)), 1 if share else 0), len(members) - 1)]
+            count = max(round(share * len(members)), fewest)
+            chosen += members[: min(count, len(members) - 1)]
         return self.subset(chosen)
 
     def shuffled_classes(self, seed: int) -> list[list[int]]:
-        """Each class's indices in a seeded order that adding a photo does not otherwise change."""
+        """Returns each class's indices in a seeded order that adding a photo does not otherwise change."""
         members = defaultdict(list)
         for index, label in enumerate(self.labels):
             members[label].append(index)
-        return [sorted(members[label], key=lambda i: digest([seed, self.file_name(i)])) for label in sorted(members)]
+
+        def lot(index: int) -> str:
+            return digest([seed, self.file_name(index)])
+
+        return [sorted(members[label], key=lot) for label in sorted(members)]
 
     def at_most(self, count: int | None) -> "Photos":
-        """A seeded choice of ``count`` photos, spread evenly over the classes. ``None`` keeps all."""
+        """Returns a seeded choice of ``count`` photos, spread evenly over the classes. ``None`` keeps all."""
         if count is None or checked("The number of photos", count, Count) >= len(self):
             return self
-        turns = sorted((turn, i) for members in self.shuffled_classes(seed=-1) for turn, i in enumerate(members))
-        return self.subset(index for _, index in turns[: int(count)])
+        turns: list[tuple[int, int]] = []  # the classes take turns in giving a photo
+        for members in self.shuffled_classes(seed=-1):
+            turns += enumerate(members)
+        return self.subset(index for _, index in sorted(turns)[: int(count)])
 
     def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
-        """Sixteen hex digits of the SHA-256 of each photo's bytes as they are now, or ``""`` if they cannot be read."""
+        """Returns sixteen hex digits of the SHA-256 of each photo's present bytes, or ``""`` if it cannot be read."""
         indices = range(len(self)) if indices is None else indices
         return file_checksums(self.root, [self.file_name(index) for index in indices])
 
     @property
     def fingerprint(self) -> str:
-        """Changes when a photo is added, removed, renamed, relabelled or edited. It asks the disk about every photo."""
+        """Returns a hash of every photo's key, label and bytes. It asks the disk about each of them."""
         return digest([self.classes, self.keys, self.labels, self.checksums()])
 
     def identity_parts(self) -> dict[str, int | str]:
-        """What a result that was made from these photos records of them."""
+        """Returns what a result that was made from these photos records of them."""
         return {"count": len(self), "content": self.fingerprint}

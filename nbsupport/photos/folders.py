@@ -17,7 +17,7 @@ def _visible(name: str) -> bool:
 
 
 def _leads_to_a_parent(path: Path) -> bool:
-    """Whether this is a link to a folder that holds it, by the way that it was reached or in fact."""
+    """Returns whether this is a link to a folder that holds it, by the way that it was reached or in fact."""
     if not path.is_symlink():
         return False
     target = path.resolve()
@@ -26,21 +26,22 @@ def _leads_to_a_parent(path: Path) -> bool:
 
 
 def _is_linked_both_ways(link: Path, top: Path) -> bool:
-    """Whether a link within a class leads out of ``top`` to a folder with a link to that class, as between splits."""
-    if not link.is_symlink() or len(link.relative_to(top).parts) < 2 or link.resolve().is_relative_to(top.resolve()):
+    """Returns whether a link in a class leads out of ``top`` to a folder that links back, as between splits."""
+    is_in_a_class = len(link.relative_to(top).parts) >= 2
+    if not link.is_symlink() or not is_in_a_class or link.resolve().is_relative_to(top.resolve()):
         return False
     _, names, _ = next(os.walk(link), (link, [], []))
     return any((link / name).resolve() == link.parent.resolve() for name in names)
 
 
 def subfolders(root: Path) -> list[str]:
-    """The names of the visible folders in ``root``, sorted. A link to a parent folder is none of them."""
+    """Returns the names of the visible folders in ``root``, sorted. A link to a parent folder is none of them."""
     _, names, _ = next(os.walk(root), (root, [], []))
     return sorted(name for name in names if _visible(name) and not _leads_to_a_parent(root / name))
 
 
 def files_under(folder: Path) -> list[str]:
-    """The sorted paths, from ``folder``, of the visible files at any depth.
+    """Returns the sorted paths, from ``folder``, of the visible files at any depth.
 
     Links to folders are followed, but no folder is entered twice: it counts under the path with the fewest links.
     """
@@ -71,13 +72,13 @@ def files_under(folder: Path) -> list[str]:
 
 
 def split_folders(root: Path) -> dict[str, Path]:
-    """A split's folder holds class folders. One that holds only photos is a class, such as railway trains."""
+    """Returns each split's folder. If none has subfolders, they are classes (railway trains, say), and no splits."""
     named = {SPLITS[name.lower()]: root / name for name in subfolders(root) if name.lower() in SPLITS}
     return named if any(subfolders(folder) for folder in named.values()) else {}
 
 
 def photos_by_class(root: Path) -> dict[str, list[str]]:
-    """The keys under each class folder of ``root``, at any depth. A folder without photos is no class."""
+    """Returns the keys under each class folder of ``root``, at any depth. A folder without photos is no class."""
     keys_of_class = defaultdict(list)
     for key in files_under(root):
         name, _, below = key.partition("/")

@@ -20,7 +20,7 @@ Source = tuple[Collection[str | None], Callable[[Any], Photos]]
 
 
 def open_photos(path: PathLike, split: str | None = "train", *, holdout: float = 0.2, seed: int = 0) -> Photos:
-    """The photos of one split of ``path``: ``<split>/<class>/...``, just ``<class>/...``, or a CSV of path and label.
+    """Returns the photos of one split of ``path``: ``<split>/<class>/...``, just ``<class>/...``, or a CSV file.
 
     Without a validation split, ``"val"`` is a seeded, stratified ``holdout`` share of the training photos and
     ``"train"`` is the rest. ``split=None`` gives every photo of a folder that has no splits. ImageNet and the papers'
@@ -35,8 +35,9 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
     published = open_published(root, split) if root.is_dir() else None
     if published and published.split:
         return published
-    present, read = ([None], lambda _: published) if published else _source(root, split)
-    named = ", ".join(filter(None, present))
+    source: Source = ([None], lambda _: published) if published else _source(root, split)
+    present, read = source
+    named = ", ".join(name for name in present if name)
     if split is None and named:
         raise InputError(f"{root} has splits. Choose one with split=: {named}.")
     if split in present and (split != "train" or "val" in present):
@@ -47,10 +48,12 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
     held = photos.held_out(holdout, seed)
     if split == "val" and not held:
         raise InputError(f"Nothing of {root} can be held out: that takes two photos of a class, and holdout > 0.")
-    return replace(held if split == "val" else photos.without(held), drawn_from=None)
+    chosen = held if split == "val" else photos.without(held)
+    return replace(chosen, drawn_from=None)
 
 
 def _source(root: Path, split: str | None) -> Source:
+    """Returns the splits of a table, of parquet files or of folders, and a function that opens one."""
     if root.is_file():
         if root.suffix.lower() not in (".csv", ".tsv", ".txt"):
             refuse_tars(root.parent, split)
@@ -67,17 +70,23 @@ def _source(root: Path, split: str | None) -> Source:
 def _with_training_classes(
     present: Collection[str | None], folder: Callable[[Any], Path], entries: Callable[[Any], list[Entry]]
 ) -> Callable[[str | None], Photos]:
+    """Returns a function that opens a split, with the classes of the training split if there is one."""
+
     def read(split: str | None) -> Photos:
-        own = entries(split)
-        training = entries("train") if split != "train" and "train" in present else own
-        return listed_photos(folder(split), split, sorted({name for _, name in training}), own)
+        listed = entries(split)
+        training = entries("train") if split != "train" and "train" in present else listed
+        classes = sorted({name for _, name in training})
+        return listed_photos(folder(split), split, classes, listed)
 
     return read
 
 
 def _in_folder(folder: Path, split: str | None) -> list[Entry]:
     entries = flat_validation(folder) if split == "val" else None
-    entries = entries or [(key, name) for name, keys in photos_by_class(folder).items() for key in keys]
+    if not entries:
+        entries = []
+        for name, keys in photos_by_class(folder).items():
+            entries += [(key, name) for key in keys]
     if split == "test" and {name for _, name in entries} == {"images"}:
         raise InputError(f"The photos in {folder} have no labels. Use split='val'.")
     if not entries:

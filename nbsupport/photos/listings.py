@@ -12,8 +12,9 @@ Entry = tuple[str, str]  # key, class
 
 
 def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries: Iterable[Entry]) -> Photos:
-    """``classes`` come from the training split, so that a class which another split lacks shifts no label."""
-    rows, label_of = sorted(set(entries)), {name: label for label, name in enumerate(classes)}
+    """Returns the listed photos. ``classes`` are the training split's, so one that is missing here shifts no label."""
+    rows = sorted(set(entries))
+    label_of = {name: label for label, name in enumerate(classes)}
     if strangers := sorted({name for _, name in rows} - label_of.keys()):
         raise InputError(f"{root} has classes that the training split lacks: {some(strangers)}. Rename or move them.")
     if not any((root / key).is_file() for key, _ in rows):
@@ -23,7 +24,7 @@ def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries
 
 
 def photos_of_files(root: Path, split: str | None, classes: Sequence[str], files: list[tuple[str, int]]) -> Photos:
-    """The photos with these file names and labels, under keys and class names that are text in any case."""
+    """Returns the photos with these file names and labels, under keys and class names that are text in any case."""
     rows = sorted((printable(file), file, label) for file, label in files)
     file_names = {key: file for key, file, _ in rows if key != file}
     class_names = [printable(name) for name in classes]
@@ -31,7 +32,8 @@ def photos_of_files(root: Path, split: str | None, classes: Sequence[str], files
     clashes += [text for text, name in zip(class_names, classes, strict=True) if text != name and text in classes]
     if clashes:
         raise InputError(f"Two names in {root} read as {clashes[0]}, since one is not UTF-8. Rename that one.")
-    keys, labels = [key for key, _, _ in rows], [label for _, _, label in rows]
+    keys = [key for key, _, _ in rows]
+    labels = [label for _, _, label in rows]
     return Photos(root, split, class_names, keys, labels, file_names=file_names)
 
 
@@ -47,13 +49,15 @@ def reading(path: Path) -> Iterator[Path]:
 
 
 def read_columns(path: Path, count: int, splits: int = -1) -> list[list[str]]:
-    """The first ``count`` words of each line that is neither blank nor a comment. ``splits`` is ``str.split``'s."""
+    """Returns the first ``count`` words of each line but blanks and comments, cut in at most ``splits`` places."""
     with reading(path):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     rows = []
     for number, line in enumerate(lines, 1):
-        if (words := line.strip().split(maxsplit=splits)) and not line.startswith("#"):
-            if len(words) < count:
-                raise InputError(f"{path}, line {number}: expected {count} columns, not {line[:80]!r}.")
-            rows.append(words[:count])
+        words = line.strip().split(maxsplit=splits)
+        if not words or line.startswith("#"):
+            continue
+        if len(words) < count:
+            raise InputError(f"{path}, line {number}: expected {count} columns, not {line[:80]!r}.")
+        rows.append(words[:count])
     return rows

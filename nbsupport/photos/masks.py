@@ -14,7 +14,7 @@ from nbsupport.plumbing.errors import InputError
 
 
 def find_masks(photos: Photos, folder: Path) -> list[Path | None]:
-    """Each photo's mask: its key plus ``.png``, or with ``.png`` for its extension. ``None`` where it has none.
+    """Returns each photo's mask file, or None: its key plus ``.png``, or with ``.png`` for its extension.
 
     If ``folder`` has splits, the masks are in the one that the photos came from.
     """
@@ -25,27 +25,29 @@ def find_masks(photos: Photos, folder: Path) -> list[Path | None]:
     file_names = [photos.file_name(index) for index in range(len(photos))]
     stems = [posixpath.splitext(name)[0] for name in file_names]
     namesakes = Counter(stems)
-    found: list[Path | None] = []
+    mask_files: list[Path | None] = []
     for key, stem in zip(file_names, stems, strict=True):
-        long, short = _png(folder, key), _png(folder, stem)
-        there = [path for path in (long, short) if path.is_file()]
-        if len(there) == 2:
+        long = _png(folder, key)
+        short = _png(folder, stem)
+        existing = [path for path in (long, short) if path.is_file()]
+        if len(existing) == 2:
             raise InputError(f"Both {long} and {short} could be the mask of {key}. Keep one.")
-        if there == [short] and namesakes[stem] > 1:
+        if existing == [short] and namesakes[stem] > 1:
             raise InputError(f"{short} could be the mask of several photos named {stem}.*. Name this one's {long}.")
-        found.append(there[0] if there else None)
-    if not any(found):
+        mask_files.append(existing[0] if existing else None)
+    if not any(mask_files):
         raise InputError(f"{folder} holds no mask for any of the photos. Expected, for example, {short}.")
-    return found
+    return mask_files
 
 
 def _png(folder: Path, name: str) -> Path:
-    lower, upper = folder / f"{name}.png", folder / f"{name}.PNG"
+    lower = folder / f"{name}.png"
+    upper = folder / f"{name}.PNG"
     return upper if not lower.is_file() and upper.is_file() else lower
 
 
 def read_mask(path: Path, size: tuple[int, int], foreground: int | None = None) -> np.ndarray:
-    """Bool [H, W], for a photo whose upright (width, height) is ``size``.
+    """Returns the mask as bool [H, W], for a photo whose upright (width, height) is ``size``.
 
     The object is where the value (the index, in a palette image) is ``foreground``. Without one, the file may hold
     only 0 and one other value.
@@ -56,9 +58,9 @@ def read_mask(path: Path, size: tuple[int, int], foreground: int | None = None) 
             image = image.getchannel("A")
         values = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image)
     if image.size != size:
-        raise UnreadableImage(
-            path, "the mask is {} x {}, but its photo, upright, is {} x {}".format(*image.size, *size)
-        )
+        width, height = size
+        reason = f"the mask is {image.width} x {image.height}, but its photo, upright, is {width} x {height}"
+        raise UnreadableImage(path, reason)
     if foreground is not None:
         return values == foreground
     mask = values != 0

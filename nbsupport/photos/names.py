@@ -7,13 +7,13 @@ from importlib.resources import files
 
 @cache
 def imagenet_lineages() -> dict[str, tuple[str, ...]]:
-    """WordNet id -> (name, parent, grandparent, great-grandparent), in the order of ImageNet-1k's labels."""
+    """Returns each WordNet id's name, parent, grandparent and great-grandparent, in ImageNet-1k's label order."""
     return {wnid: tuple(names) for wnid, *names, _ in _table()}
 
 
 @cache
 def imagenet_groups() -> dict[str, str]:
-    """WordNet id -> its most general ancestor that has at most 250 ImageNet classes, such as mammal or implement."""
+    """Returns each WordNet id's most general ancestor that has at most 250 ImageNet classes, such as mammal."""
     return {wnid: group for wnid, *_, group in _table()}
 
 
@@ -23,11 +23,11 @@ def _table() -> list[list[str]]:
 
 
 def class_name(name: str) -> str:
-    """A class in words: ``n02389026`` gives ``sorrel``, and ``golden_retriever`` gives ``golden retriever``."""
+    """Returns a class in words: ``n02389026`` gives ``sorrel``, and ``golden_retriever`` gives ``golden retriever``."""
     lineage = imagenet_lineages().get(name)
     return lineage[0] if lineage else " ".join(name.replace("_", " ").split())
 
 
 def printable(name: object) -> str:
-    """A name or path as text that any table or terminal takes: a byte that is not UTF-8 is spelled like ``\\xe9``."""
+    """Returns a name or path as text that any terminal takes: a byte that is not UTF-8 is spelled like ``\\xe9``."""
     return str(name).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -45,7 +45,8 @@ class ParquetPhotos(Photos):
         place = self.places[self.keys[index]]
         try:
             with _one_reader:
-                return io.BytesIO(_row_group(place.file, place.group, stamp_of(place.file))[place.row].as_py() or b"")
+                images = _row_group(place.file, place.group, stamp_of(place.file))
+                return io.BytesIO(images[place.row].as_py() or b"")
         except (OSError, pa.ArrowException) as error:
             raise UnreadableImage(self.path(index), f"{place.file} is damaged ({error})") from error
 
@@ -59,7 +60,8 @@ class ParquetPhotos(Photos):
         indices = list(range(len(self)) if indices is None else indices)
         in_order = self.reading_order(indices)
         places = [self.places[self.keys[index]] for index in in_order]
-        stamp_of_file = {file: stamp_of(file) for file in {place.file for place in places}}
+        files = {place.file for place in places}
+        stamp_of_file = {file: stamp_of(file) for file in files}
         names = [f"{place.file.name} {place.group} {place.row}" for place in places]
         stamps = [stamp_of_file[place.file] for place in places]
 
@@ -75,50 +77,73 @@ class ParquetPhotos(Photos):
 
 @lru_cache(4)
 def _row_group(file: Path, group: int, stamp: Stamp | None) -> pa.ChunkedArray:
-    """The photos of one row group. ``stamp`` keeps those of a file that was replaced from being served again."""
+    """Returns the photos of one row group. ``stamp`` keeps the cache from serving those of a replaced file."""
     with file.open("rb") as content, pq.ParquetFile(content) as parquet:
         return parquet.read_row_group(group, ["image.bytes"], use_threads=False).flatten()["image.bytes"]
 
 
 def parquet_splits(root: Path) -> dict[str, list[Path]]:
-    """Each split's files, in ``root`` or its ``data`` folder. Empty for any other layout."""
-    found: dict[str, list[Path]] = {}
+    """Returns each split's files, in ``root`` or its ``data`` folder; or nothing, for any other layout."""
+    files_of_split: dict[str, list[Path]] = {}
     for path in sorted([*root.glob("*.parquet"), *root.glob("data/*.parquet")]):
-        if name := _FILE.fullmatch(path.name):
-            found.setdefault(name[1].replace("validation", "val"), []).append(path)
-    return found
+        if match := _FILE.fullmatch(path.name):
+            split = match[1].replace("validation", "val")
+            files_of_split.setdefault(split, []).append(path)
+    return files_of_split
+
+
+class _Row(NamedTuple):
+    name: str
+    label: int
+    place: _Place
 
 
 def open_parquet(files: list[Path], split: str) -> Photos:
-    """Keys are those of the class folders: ``<class>/<file>``, without the WordNet id that ImageNet's names end in."""
-    if len(files) < (expected := int(_FILE.findall(files[0].name)[0][1])):
-        raise InputError(f"{files[0].parent} has {len(files)} of the {expected} {split} files. Finish the download.")
-    rows = [row for file in files for row in _rows(file)]
-    if not rows or min(label for _, label, _ in rows) < 0:
-        raise InputError(f"The {split} split in {files[0].parent} has no labels. Use train or val.")
-    classes, keys = _classes(files[0], *rows[0][:2]), []
-    for name, label, place in rows:
-        if label >= len(classes):
-            raise InputError(f"{place.file} has the label {label}, but only {len(classes)} classes.")
-        stem, extension = posixpath.splitext(posixpath.basename(name))
-        keys.append(f"{classes[label]}/{stem.removesuffix(f'_{classes[label]}')}{extension}")
-    namesakes = Counter(keys)
-    keys = [key if namesakes[key] == 1 and rows[i][0] else f"{key}#{i}" for i, key in enumerate(keys)]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    places = {key: place for key, (_, _, place) in zip(keys, rows, strict=True)}
-    return ParquetPhotos(files[0].parent, split, classes, [keys[i] for i in order], [rows[i][1] for i in order], places)
+    """Returns the photos under the keys ``<class>/<file>``, without the WordNet id that ImageNet's names end in."""
+    folder = files[0].parent
+    _, file_count, _ = _FILE.findall(files[0].name)[0]
+    if len(files) < int(file_count):
+        raise InputError(f"{folder} has {len(files)} of the {int(file_count)} {split} files. Finish the download.")
+    rows = list(chain.from_iterable(map(_rows, files)))
+    if not rows or min(row.label for row in rows) < 0:
+        raise InputError(f"The {split} split in {folder} has no labels. Use train or val.")
+    classes = _classes(files[0], rows[0].name, rows[0].label)
+    plain_keys = [_key(row, classes) for row in rows]
+    namesakes = Counter(plain_keys)
+    row_of_key = {}
+    for number, (key, row) in enumerate(zip(plain_keys, rows, strict=True)):
+        is_unique = namesakes[key] == 1 and row.name != ""
+        row_of_key[key if is_unique else f"{key}#{number}"] = row
+    keys = sorted(row_of_key)
+    labels = [row_of_key[key].label for key in keys]
+    places = {key: row.place for key, row in row_of_key.items()}
+    return ParquetPhotos(folder, split, classes, keys, labels, places)
 
 
-def _rows(file: Path) -> Iterator[tuple[str, int, _Place]]:
+def _key(row: _Row, classes: list[str]) -> str:
+    if row.label >= len(classes):
+        raise InputError(f"{row.place.file} has the label {row.label}, but only {len(classes)} classes.")
+    class_name = classes[row.label]
+    stem, extension = posixpath.splitext(posixpath.basename(row.name))
+    stem = stem.removesuffix(f"_{class_name}")
+    return f"{class_name}/{stem}{extension}"
+
+
+def _rows(file: Path) -> Iterator[_Row]:
     with reading(file), file.open("rb") as content, pq.ParquetFile(content) as parquet:
-        table, size = parquet.read(["image.path", "label"]).flatten(), file.stat().st_size
-        starts = [0, *accumulate(parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups))]
-        for row, (name, label) in enumerate(zip(*(table[c].to_pylist() for c in ("image.path", "label")), strict=True)):
+        table = parquet.read(["image.path", "label"]).flatten()
+        names = table["image.path"].to_pylist()
+        labels = table["label"].to_pylist()
+        file_size = file.stat().st_size
+        group_lengths = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+        starts = [0, *accumulate(group_lengths)]
+        for row, (name, label) in enumerate(zip(names, labels, strict=True)):
             group = bisect_right(starts, row) - 1
-            yield name or "", int(label), _Place(file, group, row - starts[group], size)
+            yield _Row(name or "", int(label), _Place(file, group, row - starts[group], file_size))
 
 
 def _classes(file: Path, name: str, label: int) -> list[str]:
+    """Returns WordNet ids if a photo's name ends in that of its label, and else the names in the file's schema."""
     wnids = list(imagenet_lineages())
     if label < len(wnids) and posixpath.splitext(name)[0].endswith(f"_{wnids[label]}"):
         return wnids

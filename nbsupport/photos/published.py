@@ -12,12 +12,12 @@ from nbsupport.plumbing.errors import InputError
 
 
 def _aircraft(root: Path, split: str) -> Photos:
-    def entries(part: str) -> list[tuple[str, str]]:
-        return [(f"{stem}.jpg", name) for stem, name in read_columns(root / f"data/images_variant_{part}.txt", 2, 1)]
-
     with reading(root / "data/variants.txt") as path:
-        classes = [name for line in path.read_text(encoding="utf-8-sig").splitlines() if (name := line.strip())]
-    return listed_photos(root / "data/images", split, classes, entries("train" if split == "train" else "test"))
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    classes = [line.strip() for line in lines if line.strip()]
+    part = "train" if split == "train" else "test"
+    rows = read_columns(root / f"data/images_variant_{part}.txt", count=2, splits=1)
+    return listed_photos(root / "data/images", split, classes, [(f"{stem}.jpg", name) for stem, name in rows])
 
 
 def _matlab(path: Path, name: str) -> Any:
@@ -57,17 +57,20 @@ def _food(root: Path, split: str) -> Photos:
 
     training = stems("train")
     chosen = training if split == "train" else stems("test")
-    entries = [(f"{stem}.jpg", name) for name, own in chosen.items() for stem in own]
+    entries = []
+    for name, class_stems in chosen.items():
+        entries += [(f"{stem}.jpg", name) for stem in class_stems]
     return listed_photos(root / "images", split, sorted(training), entries)
 
 
 def _pets(root: Path, split: str | None) -> Photos:
-    """A subset keeps the whole set's lists and class ids, so only the photos that are there count."""
+    """Returns those of the listed photos that are there, since a subset keeps the whole set's lists."""
 
     def entries(name: str) -> list[tuple[int, str, str]]:
         with reading(root / "annotations" / name) as path:
             rows = [(int(number), f"{stem}.jpg", stem.rpartition("_")[0]) for stem, number in read_columns(path, 2)]
-        return sorted([row for row in rows if (root / "images" / row[1]).is_file()] or rows)
+        present = [(number, key, breed) for number, key, breed in rows if (root / "images" / key).is_file()]
+        return sorted(present or rows)
 
     training = entries("trainval.txt" if split else "list.txt")
     chosen = entries("test.txt") if split in ("val", "test") else training
@@ -89,7 +92,8 @@ def _places365(root: Path, split: str) -> Photos:
         entries = [(key.lstrip("/"), names[int(number)]) for key, number in read_columns(path, 2)]
     folders = [root / name for name in _PLACES_FOLDERS[split]]
     classes = [names[number] for number in sorted(names)]
-    return listed_photos(next(filter(Path.is_dir, folders), folders[0]), split, classes, entries)
+    folder = next(filter(Path.is_dir, folders), folders[0])
+    return listed_photos(folder, split, classes, entries)
 
 
 def _inaturalist(root: Path, split: str) -> Photos:
@@ -124,21 +128,28 @@ _LAYOUTS = [
 
 
 def open_published(root: Path, split: str | None) -> Photos | None:
-    """None if ``root`` is none of these data sets, nor the folder that one was unpacked in.
+    """Returns the photos, or None if ``root`` is none of these data sets, nor the folder that one was unpacked in.
 
     One without splits is given whole, with ``split`` None.
     """
-    found = _recognise(lambda layout: root) or _recognise(lambda layout: root / layout.unpacks_to)
-    if not found:
+    layout_of = _recognise(root, inside=False) or _recognise(root, inside=True)
+    if not layout_of:
         return None
-    if len(found) > 1:
-        raise InputError(f"{root} holds several data sets. Give one of: {', '.join(path.name for path in found)}.")
-    ((folder, layout),) = found.items()
-    if split not in layout.splits and None not in layout.splits:
+    if len(layout_of) > 1:
+        raise InputError(f"{root} holds several data sets. Give one of: {', '.join(path.name for path in layout_of)}.")
+    ((folder, layout),) = layout_of.items()
+    if None in layout.splits:
+        return layout.read(folder, None)
+    if split not in layout.splits:
         raise InputError(f"{folder} is {layout.name}. Choose one of its labelled splits: {layout.splits}.")
-    return layout.read(folder, None if None in layout.splits else split)
+    return layout.read(folder, split)
 
 
-def _recognise(place: Callable[[_Layout], Path]) -> dict[Path, _Layout]:
-    fitting = [layout for layout in _LAYOUTS if any((place(layout) / sign).is_file() for sign in layout.signs)]
-    return {place(layout): layout for layout in reversed(fitting)}
+def _recognise(root: Path, inside: bool) -> dict[Path, _Layout]:
+    """Returns the layout of ``root``, or of each data set's folder ``inside`` it. The first that fits counts."""
+    layout_of = {}
+    for layout in reversed(_LAYOUTS):
+        folder = root / layout.unpacks_to if inside else root
+        if any((folder / sign).is_file() for sign in layout.signs):
+            layout_of[folder] = layout
+    return layout_of

@@ -20,7 +20,8 @@ class UnreadableImage(InputError):
 
     def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(path, reason)
-        self.path, self.reason = path, reason
+        self.path = path
+        self.reason = reason
 
     def __str__(self) -> str:
         return printable(f"Cannot read {self.path}: {self.reason}")
@@ -28,7 +29,7 @@ class UnreadableImage(InputError):
 
 @contextmanager
 def open_image(path: Path | str, content: BinaryIO | None = None) -> Iterator[Image.Image]:
-    """The file, not yet decoded. Whatever goes wrong inside the block is reported as this file's fault."""
+    """Yields the file, not yet decoded. Whatever goes wrong inside the block is reported as this file's fault."""
     try:
         with Image.open(content or path) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -43,7 +44,7 @@ def open_image(path: Path | str, content: BinaryIO | None = None) -> Iterator[Im
 
 
 def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image:
-    """The photo in RGB with its EXIF rotation applied. Transparent parts become white, as viewers show them.
+    """Returns the photo in RGB with its EXIF rotation applied. Transparent parts become white, as viewers show them.
 
     ``content`` stands in for a file that is not on disk, such as an upload.
     """
@@ -57,7 +58,7 @@ def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image
 
 
 def capped(image: Image.Image, max_side: int) -> Image.Image:
-    """The image with its long side at most ``max_side``."""
+    """Returns the image with its long side at most ``max_side``."""
     scale = max_side / max(image.size)
     if scale >= 1:
         return image

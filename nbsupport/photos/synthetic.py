@@ -28,8 +28,9 @@ def make_world(folder: Path, train: int = 200, val: int = 50, fair: bool = False
 
     A world that is there is left alone, with any edits, unless it was made otherwise or has lost a whole split.
     """
-    notice, identity = folder / "SYNTHETIC.txt", identify("world", VERSION, train=train, val=val, fair=fair)
-    splits = [folder / kind / split for kind in ("photos", "masks") for split in ("train", "val")]
+    notice = folder / "SYNTHETIC.txt"
+    identity = identify("world", VERSION, train=train, val=val, fair=fair)
+    splits = [folder / name for name in ("photos/train", "photos/val", "masks/train", "masks/val")]
     if notice.exists():
         # The first release kept no identity. Its worlds are of version 1, and the folder's name told their kind.
         earlier = kept_parts(folder) or {**identity.parts, "version": 1}
@@ -41,12 +42,14 @@ def make_world(folder: Path, train: int = 200, val: int = 50, fair: bool = False
     for generated in folder.glob("*/*/*/[0-9][0-9][0-9][0-9].[jp][pn]g"):
         if generated.parents[1] in splits and generated.parent.name in SHAPES:
             generated.unlink()
-    for stream, (split, count) in enumerate({"train": train, "val": val}.items()):
+    streams = {"train": 2, "val": 3} if fair else {"train": 0, "val": 1}  # of random numbers
+    for split, count in {"train": train, "val": val}.items():
         for label, shape in enumerate(SHAPES):
             for kind in ("photos", "masks"):
                 (folder / kind / split / shape).mkdir(parents=True, exist_ok=True)
             for number in range(count):
-                photo, mask = _scene(label, np.random.default_rng([stream + 2 * fair, label, number]), fair)
+                rng = np.random.default_rng([streams[split], label, number])
+                photo, mask = _scene(label, rng, fair)
                 photo.save(folder / "photos" / split / shape / f"{number:04}.jpg", quality=95)
                 mask.save(folder / "masks" / split / shape / f"{number:04}.png")
     keep_identity(folder, identity)
@@ -55,25 +58,30 @@ def make_world(folder: Path, train: int = 200, val: int = 50, fair: bool = False
 
 
 def _scene(label: int, rng: np.random.Generator, fair: bool) -> tuple[Image.Image, Image.Image]:
+    """Returns a photo of the class and its mask."""
     at_home = rng.random() < (1 / len(SHAPES) if fair else SHORTCUT)
     terrain = label if at_home else (label + rng.integers(1, len(SHAPES))) % len(SHAPES)
     ground = _texture(_TERRAINS[terrain] + rng.normal(0, 8, 3), terrain * np.pi / len(SHAPES), rng)
     paint = _texture(rng.uniform(170, 255, 3), rng.uniform(0, np.pi), rng)
     cover = _silhouette(SHAPES[label], 0.2 if fair else 0.04, rng)
-    return Image.composite(paint, ground, cover), cover.point(lambda value: 255 * (value > 127))
+    return Image.composite(paint, ground, cover), cover.point(lambda value: 255 if value > 127 else 0)
 
 
 def _texture(colour: np.ndarray, angle: float, rng: np.random.Generator) -> Image.Image:
+    """Returns the colour with waves at this angle, blotches and noise."""
     y, x = np.mgrid[:SIDE, :SIDE]
-    waves = np.sin((x * np.cos(angle) + y * np.sin(angle)) * rng.uniform(0.4, 0.7) + rng.uniform(0, 2 * np.pi))
+    frequency = rng.uniform(0.4, 0.7)
+    phase = rng.uniform(0, 2 * np.pi)
+    waves = np.sin((x * np.cos(angle) + y * np.sin(angle)) * frequency + phase)
     blotches = Image.fromarray(rng.normal(0, 14, (8, 8)).astype(np.float32)).resize((SIDE, SIDE))
     light = 12 * waves + np.asarray(blotches) + rng.normal(0, 3, (SIDE, SIDE))
     return Image.fromarray((colour + light[..., None]).clip(0, 255).astype(np.uint8))
 
 
 def _silhouette(shape: str, wander: float, rng: np.random.Generator) -> Image.Image:
-    """Drawn at four times the size and reduced, for smooth edges."""
+    """Returns the shape in white on black. It is drawn at four times the size, for smooth edges."""
     side = 4 * SIDE
+    # Points are complex numbers, so that one product scales and turns them.
     centre = side * complex(*rng.uniform(0.5 - wander, 0.5 + wander, 2))
     scale = side * rng.uniform(0.17, 0.3) * np.exp(1j * rng.uniform(0, 2 * np.pi))
 

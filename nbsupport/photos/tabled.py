@@ -16,20 +16,23 @@ _OTHER_NAMES |= dict.fromkeys(["class", "class_name", "category"], "label")
 
 
 def read_photo_table(path: Path) -> tuple[Path, dict[str | None, list[Entry]]]:
-    """The folder that keys start from, and each split's entries: under None, if the table has no splits.
+    """Returns the folder that keys start from, and each split's entries: under None, if there are no splits.
 
     Paths are relative to the table, or absolute. Keys start from the table's folder if all photos lie under it.
     """
     rows = read_table(path, ["path", "label"], ["split"], other_names=_OTHER_NAMES, more=True)
     if not rows:
         raise InputError(f"{path} lists no photo.")
-    home, with_splits = os.path.abspath(path.parent), any(row["split"] for row in rows)
+    home = os.path.abspath(path.parent)
+    with_splits = any(row["split"] for row in rows)
     files: dict[str, tuple[str, str | None]] = {}
     for row in rows:
-        label, split = unicodedata.normalize("NFC", row["label"]), SPLITS.get(row["split"].lower())
+        label = unicodedata.normalize("NFC", row["label"])
+        split = SPLITS.get(row["split"].lower())
         if with_splits and split is None:
             raise InputError(f"{path}, {row['path']}: {unknown_name('split', row['split'], ['train', 'val', 'test'])}")
-        file = os.path.normpath(os.path.join(home, os.path.expanduser(row["path"].replace("\\", "/"))))
+        listed_path = os.path.expanduser(row["path"].replace("\\", "/"))
+        file = os.path.normpath(os.path.join(home, listed_path))
         if files.setdefault(file, (label, split)) != (label, split):
             raise InputError(f"{path} lists {row['path']} twice, with another label or split. Keep one row.")
     _warn_of_spellings(path, {label for label, _ in files.values()})
@@ -42,7 +45,7 @@ def read_photo_table(path: Path) -> tuple[Path, dict[str | None, list[Entry]]]:
 
 
 def _warn_of_spellings(path: Path, labels: set[str]) -> None:
-    """They are not merged: in a data set of letters, ``A`` and ``a`` are two classes."""
+    """Warns of labels that differ only in case. They stay apart: among letters, ``A`` and ``a`` are two classes."""
     spellings = defaultdict(list)
     for label in sorted(labels):
         spellings[label.casefold()].append(label)

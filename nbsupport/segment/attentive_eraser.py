@@ -13,12 +13,18 @@ from nbsupport.plumbing.weights import fetching, from_extra
 from nbsupport.segment.redirection import removal_guidance
 from nbsupport.segment.settings import PAPER_GROWTH, Segmentation
 
-STEPS, STRENGTH, GUIDANCE = 50, 0.8, 9.0
+STEPS = 50
+STRENGTH = 0.8
+GUIDANCE = 9.0
 
 
 class AttentiveEraser:
+    """An infill that also takes the object's ``mask``, since it blends from that outline out to the hole's."""
+
     def __init__(self, settings: Segmentation, device: torch.device) -> None:
-        self.settings, self.device, self.guidance = settings, device, GUIDANCE
+        self.settings = settings
+        self.device = device
+        self.guidance = GUIDANCE
         self._one_at_a_time = threading.Lock()
         diffusers = from_extra("diffusers", "eraser", "infill='attentive_eraser'")
         scheduler = diffusers.DDIMScheduler(
@@ -36,19 +42,21 @@ class AttentiveEraser:
         self.side = self.pipeline.unet.config.sample_size * self.pipeline.vae_scale_factor
 
     def __call__(self, photo: np.ndarray, hole: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """The method's blurs are given for a hole that grows by 18 px, and scale with ours."""
+        """Returns the background. The method's blurs are given for a hole that grows by 18 px, and scale with ours."""
         unit = self.settings.hole_growth / PAPER_GROWTH * max(mask.shape) / 512
-        image, soft = (
-            cv2.resize(layer, (self.side, self.side), interpolation=cv2.INTER_NEAREST_EXACT)
-            for layer in (photo * ~mask[..., None], _blur(mask, 7 * unit))
-        )
+        image = self._to_square(photo * ~mask[..., None])
+        soft = self._to_square(_blur(mask, 7 * unit))
         # A small object would fade from the blurred mask altogether.
         region = (_blur(soft, 11.9 * self.side / 1024) >= 0.1) | (soft >= 0.5 * soft.max())
         # From the photo itself, so that the result does not depend on which photos came before.
         seed = derive_seed("infill", self.settings.infill_seed, zlib.crc32(image.tobytes()))
-        painted = self._denoise(Image.fromarray(image), region, seed).resize(mask.shape[::-1], Image.Resampling.BICUBIC)
+        square = self._denoise(Image.fromarray(image), region, seed)
+        painted = square.resize(mask.shape[::-1], Image.Resampling.BICUBIC)
         alpha = np.maximum(_blur(hole, 10 * unit), mask)[..., None]
         return (alpha * np.asarray(painted) + (1 - alpha) * photo).round().astype(np.uint8)
+
+    def _to_square(self, layer: np.ndarray) -> np.ndarray:
+        return cv2.resize(layer, (self.side, self.side), interpolation=cv2.INTER_NEAREST_EXACT)
 
     def _denoise(self, image: Image.Image, region: np.ndarray, seed: int) -> Image.Image:
         hole = torch.tensor(region, device=self.device)

@@ -19,7 +19,7 @@ GREYS = [255 * i // 30 for i in range(31)]
 
 
 def candidate_score(ratio: float, rank: int, count: int, p_cutout: float = 1, p_background: float = 0) -> float:
-    """Without the two probabilities, only the size and rank terms count."""
+    """Returns the paper's score of a candidate. Without the two probabilities, only the size and rank terms count."""
     evidence = math.log(max(p_cutout, 1e-12)) + math.log(max(1 - p_background, 1e-12))
     return evidence + 2 * math.log(1 - abs(ratio - 0.1)) + 0.1 * math.log(1 - rank / count)
 
@@ -43,24 +43,32 @@ class Judges:
         return any(outputs[label] is not None for outputs in self.outputs)
 
     def evidence(self, photo: np.ndarray, mask: np.ndarray, background: np.ndarray, label: int) -> tuple[float, float]:
-        """The class's mean probability on the cut-out (over 31 grey canvases) and on the background."""
+        """Returns the class's mean probability on the cut-out (over 31 grey canvases) and on the background."""
         if not self._knows(label):
             return 1, 0
         with self._one_at_a_time, torch.no_grad():
-            behind = torch.tensor(background, device=self.device).permute(2, 0, 1)[None] / 255
-            return self._probability(self._on_greys(photo, mask), label), self._probability(behind, label)
+            background_batch = torch.tensor(background, device=self.device).permute(2, 0, 1)[None] / 255
+            on_cutout = self._probability(self._on_greys(photo, mask), label)
+            on_background = self._probability(background_batch, label)
+        return on_cutout, on_background
 
     def _on_greys(self, photo: np.ndarray, mask: np.ndarray) -> Tensor:
+        """Returns the cut-out in the middle of each grey canvas, [31, 3, H, W], with sides of at least 224."""
         left, top, right, bottom = mask_box(mask)
-        layers = torch.tensor(np.dstack([photo, mask])[top:bottom, left:right], device=self.device).permute(2, 0, 1)
-        x, y = max(224 - (right - left), 0), max(224 - (bottom - top), 0)
-        colour, alpha = F.pad(layers, (x // 2, x - x // 2, y // 2, y - y // 2)).split([3, 1])
-        return torch.where(alpha.bool(), colour, torch.tensor(GREYS, device=self.device).view(-1, 1, 1, 1)) / 255
+        rgba = np.dstack([photo, mask])[top:bottom, left:right]
+        layers = torch.tensor(rgba, device=self.device).permute(2, 0, 1)
+        spare_width = max(224 - (right - left), 0)
+        spare_height = max(224 - (bottom - top), 0)
+        across = (spare_width // 2, spare_width - spare_width // 2)
+        down = (spare_height // 2, spare_height - spare_height // 2)
+        colour, alpha = F.pad(layers, across + down).split([3, 1])
+        greys = torch.tensor(GREYS, device=self.device).view(-1, 1, 1, 1)
+        return torch.where(alpha.bool(), colour, greys) / 255
 
     def _probability(self, images: Tensor, label: int) -> float:
-        found = []
+        probabilities = []
         for model, outputs in zip(self.models, self.outputs, strict=True):
             if outputs[label] is not None:
                 stretched = F.interpolate(images, [model.preprocessing.size] * 2, mode="bilinear", antialias=True)
-                found.append(model(stretched).softmax(1)[:, outputs[label]].mean())
-        return float(torch.stack(found).mean())
+                probabilities.append(model(stretched).softmax(1)[:, outputs[label]].mean())
+        return float(torch.stack(probabilities).mean())

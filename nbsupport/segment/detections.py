@@ -28,15 +28,18 @@ class Detection:
 
 
 def select_boxes(prompt: str, scores: Tensor, boxes: Tensor, photo: np.ndarray, settings: Segmentation) -> Detection:
-    """From scores [N] and boxes [N, 4] as centre and size in [0, 1]."""
+    """Returns the boxes that the settings keep, from scores [N] and boxes [N, 4] as centre and size in [0, 1]."""
     height, width = photo.shape[:2]
-    scores, corners = scores.float().cpu(), box_convert(boxes.float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
+    scores = scores.float().cpu()
+    corners = box_convert(boxes.float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
     order = scores.argsort(descending=True, stable=True)
     kept = order[scores[order] > settings.threshold]
     if settings.boxes == "main" and len(kept):
         # For a word that it hardly knows, a detector's best box is often a part, or some clutter.
-        kept = kept[(scores * box_area(corners))[kept].argmax(), None]
-    return Detection(prompt, (corners[kept] * torch.tensor([width, height] * 2)).numpy(), scores[kept].numpy())
+        prominence = scores * box_area(corners)
+        kept = kept[prominence[kept].argmax(), None]
+    in_pixels = corners[kept] * torch.tensor([width, height, width, height])
+    return Detection(prompt, in_pixels.numpy(), scores[kept].numpy())
 
 
 def model_input(
@@ -47,6 +50,6 @@ def model_input(
     std: Sequence[float] = (0.229, 0.224, 0.225),
     interpolation: str = "bilinear",
 ) -> Tensor:
-    """The photo stretched to ``size`` (height, width) and normalised, [3, height, width]."""
+    """Returns the photo stretched to ``size`` (height, width) and normalised, [3, height, width]."""
     pixels = transform.resize(torch.tensor(photo).permute(2, 0, 1), list(size), InterpolationMode(interpolation))
     return transform.normalize(pixels.to(device) / 255, list(mean), list(std))

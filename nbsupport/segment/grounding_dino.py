@@ -12,8 +12,11 @@ from nbsupport.segment.settings import Segmentation
 
 
 class GroundingDino:
+    """``detector(photos, prompts)`` returns, for each photo, a :class:`Detection` for each of its prompts."""
+
     def __init__(self, settings: Segmentation, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
+        self.device = device
         with fetching(settings.detector_weights, HUB_REMEDY.format(part="detector")):
             self.processor = AutoProcessor.from_pretrained(settings.detector_weights)
             self.model = from_hub(GroundingDinoForObjectDetection, settings.detector_weights).to(device)
@@ -27,6 +30,10 @@ class GroundingDino:
         size = {"shortest_edge": short, "longest_edge": short * 1333 // 800}
         image = self.processor.image_processor(photo, size=size, input_data_format="channels_last", return_tensors="pt")
         text = self.processor.tokenizer(list(prompts), padding=True, return_tensors="pt").to(self.device)
-        output = self.model(pixel_values=image.pixel_values.to(self.device).repeat(len(prompts), 1, 1, 1), **text)
+        pixels = image.pixel_values.to(self.device).repeat(len(prompts), 1, 1, 1)
+        output = self.model(pixel_values=pixels, **text)
         scores = output.logits.amax(-1).sigmoid()
-        return [select_boxes(p, scores[k], output.pred_boxes[k], photo, self.settings) for k, p in enumerate(prompts)]
+        return [
+            select_boxes(prompt, scores[number], output.pred_boxes[number], photo, self.settings)
+            for number, prompt in enumerate(prompts)
+        ]

@@ -20,12 +20,14 @@ class Lama:
         self.device = device
         self._one_at_a_time = threading.Lock()  # or the threads that finish photos would multiply its memory
         remedy = f"Download {URL} and set LAMA_MODEL to that file, or choose infill='mirror', which needs no weights."
-        own = os.environ.get("LAMA_MODEL")
-        with fetching(own or "big-lama", remedy):
-            self.model = torch.jit.load(Path(own).expanduser() if own else _download(), map_location="cpu")
+        given_file = os.environ.get("LAMA_MODEL")
+        with fetching(given_file or "big-lama", remedy):
+            path = Path(given_file).expanduser() if given_file else _download()
+            self.model = torch.jit.load(path, map_location="cpu")
         self.model.eval().to(device)
 
     def __call__(self, photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
+        """Returns the photo with the hole painted. The network takes sides that divide by 8."""
         height, width = hole.shape
         layers = np.dstack([photo * ~hole[..., None] / 255, hole]).astype(np.float32)
         padded = np.pad(layers, [(0, -height % 8), (0, -width % 8), (0, 0)], mode="symmetric")

@@ -7,6 +7,7 @@ from pathlib import Path
 from torchvision.datasets.utils import check_integrity
 
 from nbsupport.models import checkpoints
+from nbsupport.models.references import split_name
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.folders import files_under
 from nbsupport.plumbing.files import digest
@@ -15,13 +16,13 @@ from nbsupport.segment.settings import Segmentation
 
 
 def local_checksums(names: Iterable[str]) -> list[str] | None:
-    """A checksum for each of these weights that is a file or a folder here, or None if all go by a published name."""
-    paths = [Path(name.removeprefix("mae:").removeprefix("moco:")).expanduser() for name in names if name]
+    """Returns a checksum for each of these weights that is a file or a folder here, or None if none is."""
+    paths = [Path(split_name(name)[1]).expanduser() for name in names if name]
     return [_checksum(path) for path in paths if path.exists()] or None
 
 
 def infill_weights(settings: Segmentation) -> list[str]:
-    """The names of the weights that paint the holes. A file that is the published big-lama counts as its download."""
+    """Returns the names of the infill's weights. A file that is the published big-lama counts as its download."""
     if settings.infill == "attentive_eraser":
         return [settings.infill_weights]
     file = os.environ.get("LAMA_MODEL")

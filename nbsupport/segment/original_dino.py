@@ -18,8 +18,11 @@ _REMEDY = "Give the path of a checkpoint from github.com/IDEA-Research/Grounding
 
 
 class OriginalDino:
+    """``detector(photos, prompts)`` returns, for each photo, a :class:`Detection` for each of its prompts."""
+
     def __init__(self, settings: Segmentation, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
+        self.device = device
         package = from_extra("groundingdino.util.inference", "original", "detector='groundingdino_py'")
         self._resize = package.T.RandomResize([settings.detector_size], settings.detector_size * 1333 // 800)
         with fetching(settings.detector_weights, _REMEDY):
@@ -27,7 +30,9 @@ class OriginalDino:
             state = package.clean_state_dict(content["model"])
             name = _BY_WIDTH[len(state["backbone.0.patch_embed.proj.weight"])]
             config = package.SLConfig.fromfile(str(files("groundingdino.config") / name))
-            config.device, config.use_checkpoint, config.use_transformer_ckpt = str(device), False, False
+            config.device = str(device)
+            config.use_checkpoint = False
+            config.use_transformer_ckpt = False
             self.model = package.build_model(config).eval().to(device)
             # The package's own loader would leave what is missing random. Released files hold some tensors more.
             if missing := self.model.load_state_dict(state, strict=False).missing_keys:
@@ -37,10 +42,12 @@ class OriginalDino:
         return [self._detect(photo, texts) for photo, texts in zip(photos, prompts, strict=True)]
 
     def _detect(self, photo: np.ndarray, prompts: Sequence[str]) -> list[Detection]:
-        pixels = transform.pil_to_tensor(self._resize(Image.fromarray(photo))[0]).to(self.device) / 255
-        image, found = transform.normalize(pixels, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])[None], []
+        resized, _ = self._resize(Image.fromarray(photo))
+        pixels = transform.pil_to_tensor(resized).to(self.device) / 255
+        image = transform.normalize(pixels, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])[None]
+        detections = []
         for prompt in prompts:
             output = self.model(image, captions=[prompt])
             scores = output["pred_logits"][0].amax(-1).sigmoid()
-            found.append(select_boxes(prompt, scores, output["pred_boxes"][0], photo, self.settings))
-        return found
+            detections.append(select_boxes(prompt, scores, output["pred_boxes"][0], photo, self.settings))
+        return detections

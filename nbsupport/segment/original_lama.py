@@ -17,7 +17,7 @@ class OriginalLama:
             self.model = package.SimpleLama(device)
 
     def __call__(self, photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
-        """The package returns its padding too."""
+        """Returns the photo with the hole painted, without the padding that the package leaves on it."""
         with self._one_at_a_time:
             painted = np.asarray(self.model(photo * ~hole[..., None], hole.astype(np.uint8) * 255))
         return np.where(hole[..., None], painted[: hole.shape[0], : hole.shape[1]], photo)

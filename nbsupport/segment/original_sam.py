@@ -20,7 +20,8 @@ class OriginalSam(Sam):
         if self.size != 1024:
             raise InputError("segment_anything runs only at segmenter_size=1024. segmenter='sam2' can be made smaller.")
         state = torch.load(Path(weights).expanduser(), map_location="cpu", weights_only=True)
-        model = sam_model_registry[_BY_WIDTH[state["image_encoder.pos_embed"].shape[-1]]]()
+        width = state["image_encoder.pos_embed"].shape[-1]
+        model = sam_model_registry[_BY_WIDTH[width]]()
         model.load_state_dict(state)
         return model
 

@@ -14,8 +14,11 @@ from nbsupport.segment.settings import Segmentation
 
 
 class OwlVit:
+    """``detector(photos, prompts)`` returns, for each photo, a :class:`Detection` for each of its prompts."""
+
     def __init__(self, settings: Segmentation, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
+        self.device = device
         with fetching(settings.detector_weights, HUB_REMEDY.format(part="detector")):
             self.tokenizer = AutoTokenizer.from_pretrained(settings.detector_weights)
             self.model = from_hub(OwlViTForObjectDetection, settings.detector_weights).to(device)
@@ -23,18 +26,25 @@ class OwlVit:
 
     def __call__(self, photos: Sequence[np.ndarray], prompts: Sequence[Sequence[str]]) -> list[list[Detection]]:
         size = [self.settings.detector_size] * 2
-        pixels = [model_input(p, size, self.device, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, "bicubic") for p in photos]
+        pixels = [
+            model_input(photo, size, self.device, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, "bicubic") for photo in photos
+        ]
         grid = self.model.image_embedder(torch.stack(pixels), interpolate_pos_encoding=True)[0]
         features = grid.flatten(1, 2)
         boxes = self.model.box_predictor(features, grid, interpolate_pos_encoding=True)
-        found = []
-        for i, (photo, texts) in enumerate(zip(photos, prompts, strict=True)):
-            queries = torch.stack([self._query(text) for text in texts])
-            scores = self.model.class_predictor(features[i, None], queries[None])[0][0].sigmoid()
-            found.append([select_boxes(t, scores[:, k], boxes[i], photo, self.settings) for k, t in enumerate(texts)])
-        return found
+        return [self._detect(photos[i], prompts[i], features[i], boxes[i]) for i in range(len(photos))]
+
+    def _detect(self, photo: np.ndarray, prompts: Sequence[str], features: Tensor, boxes: Tensor) -> list[Detection]:
+        queries = torch.stack([self._query(prompt) for prompt in prompts])
+        logits, _ = self.model.class_predictor(features[None], queries[None])
+        scores = logits[0].sigmoid()  # [boxes, prompts]
+        return [
+            select_boxes(prompt, scores[:, number], boxes, photo, self.settings)
+            for number, prompt in enumerate(prompts)
+        ]
 
     def _query(self, prompt: str) -> Tensor:
+        """Returns the prompt's embedding, which is computed once."""
         if prompt not in self._queries:
             longest = self.model.config.text_config.max_position_embeddings
             tokens = self.tokenizer([prompt], truncation=True, max_length=longest, return_tensors="pt").to(self.device)

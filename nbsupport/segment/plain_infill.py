@@ -6,31 +6,34 @@ from scipy import ndimage
 
 
 def grey(photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """Returns the photo with a grey hole."""
     return np.where(hole[..., None], np.uint8(128), photo)
 
 
 def telea(photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """Returns the photo with the hole filled by Telea's fast marching method."""
     return cv2.inpaint(grey(photo, hole), hole.astype(np.uint8), 3, cv2.INPAINT_TELEA)
 
 
 def smooth(photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
-    """The surrounding colours, spread inward."""
+    """Returns the photo with the surrounding colours spread into the hole."""
     return _into(photo, hole, _spread(photo.astype(np.float32), (~hole).astype(np.float32)))
 
 
 def mirror(photo: np.ndarray, hole: np.ndarray) -> np.ndarray:
-    """``smooth``, plus the fine texture from across the hole's edge, so that the hole is not a flat silhouette."""
+    """Returns ``smooth`` plus the fine texture from across the hole's edge, so that the hole is no flat silhouette."""
     if hole.all():
         return grey(photo, hole)
     base = _spread(photo.astype(np.float32), (~hole).astype(np.float32))
     texture = base - cv2.GaussianBlur(base, (0, 0), max(hole.shape) / 64)
     edge = ndimage.distance_transform_edt(hole, return_distances=False, return_indices=True)
     y, x = (2 * edge - np.indices(hole.shape)).astype(np.float32)
-    return _into(photo, hole, base + cv2.remap(texture, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT_101))
+    mirrored = cv2.remap(texture, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT_101)
+    return _into(photo, hole, base + mirrored)
 
 
 def _spread(colour: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Push-pull: what is unknown at one scale is taken from the next coarser one."""
+    """Returns the colours filled by push-pull: what is unknown at one scale is taken from the next coarser one."""
     if max(known.shape) == 1:
         return colour if known.any() else np.full_like(colour, 128)
     coarse_known = cv2.pyrDown(known)

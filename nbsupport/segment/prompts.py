@@ -13,20 +13,26 @@ Lineages = Mapping[str, str | Sequence[str]] | PathLike
 
 
 def class_prompts(classes: Sequence[str], style: str, count: int, table: Lineages | None = None) -> list[list[str]]:
-    """Up to ``count`` prompts per class: for the class, its parent and its grandparent, as far as these are known.
+    """Returns up to ``count`` prompts per class: for it, its parent and its grandparent, as far as these are known.
 
     ``table`` gives a class's ancestors, nearest first, as a mapping or as a CSV file with the columns ``class`` and
     any of ``name``, ``parent``, ``grandparent`` and ``great_grandparent``. It overrides WordNet.
     """
-    own = {} if table is None else _own_lineages(table, classes)
-    lineages = [own.get(_plain(c)) or imagenet_lineages().get(c) or [class_name(c)] for c in classes]
-    return [[_prompt(lineage[step:], style) for step in range(min(count, len(lineage)))] for lineage in lineages]
+    given = {} if table is None else _given_lineages(table, classes)
+    prompts = []
+    for name in classes:
+        lineage = given.get(_plain(name)) or imagenet_lineages().get(name) or [class_name(name)]
+        generations = range(min(count, len(lineage)))
+        prompts.append([_prompt(lineage[generation:], style) for generation in generations])
+    return prompts
 
 
 def _prompt(lineage: Sequence[str], style: str) -> str:
     name, *ancestors = (class_name(word).lower().rstrip(".") for word in lineage)
     article = "an" if name.startswith(tuple("aeiou")) else "a"
-    return f"{article} {name}, a type of {ancestors[0]}." if ancestors and style == "general" else f"{article} {name}."
+    if ancestors and style == "general":
+        return f"{article} {name}, a type of {ancestors[0]}."
+    return f"{article} {name}."
 
 
 def _plain(name: str) -> str:
@@ -34,15 +40,24 @@ def _plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
 
 
-def _own_lineages(table: Lineages, classes: Sequence[str]) -> dict[str, list[str]]:
+def _rows(table: Lineages) -> list[tuple[str, list[str]]]:
+    """Returns each class of the table with its lineage: its name in words, and then its ancestors."""
+    rows = []
     if isinstance(table, Mapping):
-        rows = [(str(c), [class_name(str(c)), *([a] if isinstance(a, str) else a)]) for c, a in table.items()]
+        for name, given in table.items():
+            ancestors = [given] if isinstance(given, str) else list(given)
+            rows.append((str(name), [class_name(str(name)), *ancestors]))
     else:
-        ancestors = ["parent", "grandparent", "great_grandparent"]
-        rows = [
-            (row["class"], [row["name"] or class_name(row["class"]), *filter(None, (row[a] for a in ancestors))])
-            for row in read_table(Path(table), required=["class"], optional=["name", *ancestors])
-        ]
+        columns = ["parent", "grandparent", "great_grandparent"]
+        for row in read_table(Path(table), required=["class"], optional=["name", *columns]):
+            ancestors = [row[column] for column in columns if row[column]]
+            rows.append((row["class"], [row["name"] or class_name(row["class"]), *ancestors]))
+    return rows
+
+
+def _given_lineages(table: Lineages, classes: Sequence[str]) -> dict[str, list[str]]:
+    """Returns the table's lineages by plain class name, once it is known to fit the classes."""
+    rows = _rows(table)
     where = "The prompt table" if isinstance(table, Mapping) else str(table)
     lineages: dict[str, list[str]] = {}
     for name, lineage in rows:

@@ -16,30 +16,32 @@ class Redirected:
     """A diffusers attention processor for self-attention without the keys in ``hole``, a bool square."""
 
     def __init__(self, hole: Tensor, suppression: float) -> None:
-        self.hole, self.suppression = hole, suppression
+        self.hole = hole
+        self.suppression = suppression
 
     def __call__(self, attention: Any, hidden_states: Tensor, **unused: Any) -> Tensor:
         side = math.isqrt(hidden_states.shape[1])
         inside = F.adaptive_max_pool2d(self.hole[None].float(), side).flatten().bool()
-        visible = (
-            hidden_states if inside.all() else hidden_states[:, ~inside]
-        )  # a frame-filling object leaves no choice
+        # An object that fills the frame leaves nothing else to look at.
+        visible = hidden_states if inside.all() else hidden_states[:, ~inside]
         query = attention.to_q(hidden_states)
         query[:, inside] *= self.suppression
         parts = query, attention.to_k(visible), attention.to_v(visible)
         heads = (part.unflatten(-1, (attention.heads, -1)).transpose(1, 2) for part in parts)
-        return attention.to_out[0](F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+        attended = F.scaled_dot_product_attention(*heads)
+        return attention.to_out[0](attended.transpose(1, 2).flatten(2))
 
 
 def redirected_layers(unet: Any) -> list[Any]:
-    """The decoder's self-attention: in SDXL, layers 34 to 69."""
+    """Returns the decoder's self-attention: in SDXL, layers 34 to 69."""
     return [module for name, module in unet.up_blocks.named_modules() if name.endswith("attn1")]
 
 
 @contextmanager
 def removal_guidance(unet: Any, hole: Tensor, guidance: float) -> Iterator[None]:
     """Inside, each call of ``unet`` is one step, and moves its prediction ``guidance`` times towards the redirected."""
-    layers, step = redirected_layers(unet), 0
+    layers = redirected_layers(unet)
+    step = 0
     usual = [layer.processor for layer in layers]
 
     def guide(module: Any, arguments: Any, keywords: Any, output: tuple[Tensor]) -> tuple[Tensor]:

@@ -18,23 +18,26 @@ _BOXES_AT_ONCE = 16
 
 
 class Sam:
-    """``sam(photos, boxes)`` gives, per photo, bool [N, H, W]: a mask for each box."""
+    """``sam(photos, boxes)`` returns, per photo, bool [N, H, W]: a mask for each box."""
 
     remedy = HUB_REMEDY.format(part="segmenter")
 
     def __init__(self, settings: Segmentation, device: torch.device) -> None:
-        self.size, self.rule, self.device = settings.segmenter_size, settings.mask_rule, device
+        self.size = settings.segmenter_size
+        self.rule = settings.mask_rule
+        self.device = device
         with fetching(settings.segmenter_weights, self.remedy):
             self.model = self._load(settings.segmenter_weights).to(device)
 
     def _load(self, weights: str) -> Any:
         model = from_hub(SamModel, weights)
-        if (size := model.config.vision_config.image_size) != self.size:
+        size = model.config.vision_config.image_size
+        if size != self.size:
             raise InputError(f"{weights} runs only at segmenter_size={size}. segmenter='sam2' can be made smaller.")
         return model
 
     def _shape(self, photo: np.ndarray) -> list[int]:
-        """SAM keeps the aspect ratio and pads."""
+        """Returns the height and width at which the model sees a photo. SAM keeps the aspect ratio, and pads."""
         return [max(1, int(side * self.size / max(photo.shape[:2]) + 0.5)) for side in photo.shape[:2]]
 
     def _embed(self, pixels: Tensor) -> list[Any]:
@@ -42,28 +45,31 @@ class Sam:
 
     def __call__(self, photos: Sequence[np.ndarray], boxes: Sequence[np.ndarray]) -> list[np.ndarray]:
         inputs = [model_input(photo, self._shape(photo), self.device) for photo in photos]
-        padded = [F.pad(x, (0, self.size - x.shape[2], 0, self.size - x.shape[1])) for x in inputs]
-        return [self._masks(*each) for each in zip(photos, boxes, self._embed(torch.stack(padded)), strict=True)]
+        padded = [F.pad(image, (0, self.size - image.shape[2], 0, self.size - image.shape[1])) for image in inputs]
+        embeddings = self._embed(torch.stack(padded))
+        return [self._masks(photos[i], boxes[i], embeddings[i]) for i in range(len(photos))]
 
     def _masks(self, photo: np.ndarray, boxes: np.ndarray, embedding: Any) -> np.ndarray:
         height, width = self._shape(photo)
         scale = np.array([width / photo.shape[1], height / photo.shape[0]] * 2)
         masks = []
-        for some in torch.tensor(boxes * scale, dtype=torch.float32, device=self.device).split(_BOXES_AT_ONCE):
-            logits = F.interpolate(self._logits(some, embedding), (self.size, self.size), mode="bilinear")
-            masks.append((F.interpolate(logits[..., :height, :width], photo.shape[:2], mode="bilinear") > 0).any(1))
+        for batch in torch.tensor(boxes * scale, dtype=torch.float32, device=self.device).split(_BOXES_AT_ONCE):
+            logits = F.interpolate(self._logits(batch, embedding), (self.size, self.size), mode="bilinear")
+            logits = F.interpolate(logits[..., :height, :width], photo.shape[:2], mode="bilinear")
+            masks.append((logits > 0).any(1))
         return torch.cat(masks).cpu().numpy()
 
     def _logits(self, boxes: Tensor, embedding: Any) -> Tensor:
-        """[N, 3, h, w] for the union of three masks, or [N, 1, h, w] for the best."""
+        """Returns [N, 3, h, w] for the union of three masks, or [N, 1, h, w] for the best."""
         if self.rule == "union":
             return self._decode(embedding, boxes, None)[0]
         # Given only a loose box, SAM often returns everything but the object.
-        logits, quality = self._decode(embedding, boxes, (boxes[:, None, :2] + boxes[:, None, 2:]) / 2)
+        centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+        logits, quality = self._decode(embedding, boxes, centres)
         return logits[torch.arange(len(boxes)), quality.argmax(1), None]
 
     def _decode(self, embedding: Any, boxes: Tensor, clicks: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Three masks per box, [N, 3, h, w], and their predicted quality. ``clicks`` is [N, 1, 2]."""
+        """Returns three masks per box, [N, 3, h, w], and their predicted quality. ``clicks`` is [N, 1, 2]."""
         points = None if clicks is None else clicks[None]
         output = self.model(image_embeddings=embedding, input_boxes=boxes[None], input_points=points)
         return output.pred_masks[0], output.iou_scores[0]
@@ -76,7 +82,9 @@ class Sam2(Sam):
         # The published configuration is the video model's, of which the image model is a part.
         stored = Sam2Config.get_config_dict(weights)[0]
         config = Sam2Config(
-            **{f"{p}_config": stored[f"{p}_config"] for p in ("vision", "prompt_encoder", "mask_decoder")}
+            vision_config=stored["vision_config"],
+            prompt_encoder_config=stored["prompt_encoder_config"],
+            mask_decoder_config=stored["mask_decoder_config"],
         )
         config.prompt_encoder_config.image_size = self.size
         config.vision_config.backbone_config.image_size = [self.size] * 2
@@ -84,9 +92,10 @@ class Sam2(Sam):
         return from_hub(Sam2Model, weights, config=config)
 
     def _shape(self, photo: np.ndarray) -> list[int]:
-        """SAM 2 stretches."""
+        """Returns the whole square, since SAM 2 stretches a photo."""
         return [self.size, self.size]
 
     def _embed(self, pixels: Tensor) -> list[Any]:
         levels = self.model.get_image_embeddings(pixels)
-        return [[level[i, None] for level in levels] for i in range(len(pixels))]
+        photos_of_levels = [level.split(1) for level in levels]
+        return [list(levels_of_photo) for levels_of_photo in zip(*photos_of_levels, strict=True)]

@@ -95,6 +95,6 @@ class Eraser:
 
     def _background(self, trace: Trace, mask: np.ndarray, hole: np.ndarray) -> np.ndarray:
         paint = self.paint
-        if self.settings.infill == "attentive_eraser":  # it blends from the object's outline out to the hole's
+        if self.settings.infill == "attentive_eraser":  # the one infill that needs more than the hole
             paint = partial(paint, mask=mask)
         return paint_hole(paint, trace.key, trace.photo, hole)

@@ -16,7 +16,7 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 
 
 class Figure(matplotlib.figure.Figure):
-    """Shown once as a cell's value, and never kept alive by pyplot."""
+    """A figure that is shown once as a cell's value, and is never kept alive by pyplot."""
 
     def __init__(self, width: float, height: float) -> None:
         super().__init__(figsize=(width, height), dpi=90, layout="constrained")
@@ -32,7 +32,7 @@ def colour(index: int) -> str:
 
 
 def plain(text: object, width: int = 0) -> str:
-    """Users' text, safe from matplotlib's reading of ``$...$`` as mathematics, and wrapped if ``width`` is given."""
+    """Returns text in which matplotlib reads no ``$...$`` as mathematics, wrapped if ``width`` is given."""
     lines = str(text).split("\n")
     if width:
         lines = [textwrap.fill(line, width, max_lines=2, placeholder="…") for line in lines]
@@ -40,7 +40,7 @@ def plain(text: object, width: int = 0) -> str:
 
 
 def panels(count: int, width: float = 4.2, height: float = 3.2) -> tuple[Figure, list[Axes]]:
-    """Plots side by side."""
+    """Returns a figure and its plots, which stand side by side."""
     figure = Figure(width * count, height)
     axes = list(figure.subplots(1, count, squeeze=False)[0])
     for axis in axes:
@@ -49,7 +49,7 @@ def panels(count: int, width: float = 4.2, height: float = 3.2) -> tuple[Figure,
 
 
 def grid(rows: int, columns: int, side: float = 1.6, row_titles: Sequence[str] = ()) -> tuple[Figure, np.ndarray]:
-    """Empty picture frames, [rows, columns]."""
+    """Returns a figure and its empty picture frames, [rows, columns]."""
     figure = Figure(side * columns + 0.4, (side + 0.2) * rows + 0.2)
     axes = figure.subplots(rows, columns, squeeze=False)
     for axis in axes.flat:
@@ -60,7 +60,7 @@ def grid(rows: int, columns: int, side: float = 1.6, row_titles: Sequence[str] =
 
 
 def draw(axis: Axes, picture: Any, title: str = "", outline: Any = None) -> None:
-    """A PIL image, an array [H, W, C] or a tensor [3, H, W], with the outline of a mask."""
+    """Draws a PIL image, an array [H, W, C] or a tensor [3, H, W], with the outline of a mask."""
     if picture is not None:
         axis.imshow(picture.permute(1, 2, 0).numpy() if isinstance(picture, Tensor) else picture)
     if outline is not None and outline.any() and min(outline.shape) > 1:
@@ -69,6 +69,7 @@ def draw(axis: Axes, picture: Any, title: str = "", outline: Any = None) -> None
 
 
 def draw_bars(axis: Axes, names: Sequence[str], shares: Sequence[float], title: str) -> None:
+    """Draws a named bar for each share, from the top down."""
     axis.barh(range(len(names)), shares, color=colour(0))
     axis.set_yticks(range(len(names)), [plain(name, 18) for name in names], fontsize=8)
     axis.set(xlim=(0, 1), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5), frame_on=True)
@@ -77,6 +78,6 @@ def draw_bars(axis: Axes, names: Sequence[str], shares: Sequence[float], title: 
 
 
 def spread(length: int, count: int) -> list[int]:
-    """Up to ``count`` indices, evenly spaced. Keys are sorted by class, so these cover the classes."""
+    """Returns up to ``count`` indices, evenly spaced. Keys are sorted by class, so these cover the classes."""
     count = min(count, length)
     return [int((i + 0.5) * length / count) for i in range(count)]

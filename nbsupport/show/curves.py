@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from IPython.display import DisplayHandle
 from matplotlib.ticker import MaxNLocator
@@ -14,7 +13,7 @@ _TITLES = {"loss": "training loss", "accuracy": "validation top-1"}
 
 
 def training_curves(arms: Mapping[str, Sequence[Run]], metrics: Sequence[str] = ("loss", "accuracy")) -> Figure:
-    """A panel per metric, a colour per arm, a line per seed."""
+    """Returns a figure with a panel per metric, a colour per arm, a line per seed."""
     figure, axes = panels(len(metrics))
     for axis, metric in zip(axes, metrics, strict=True):
         axis.set(xlabel="epoch", title=_TITLES.get(metric, metric.rpartition("/")[2].replace("_", " ")))
@@ -22,8 +21,9 @@ def training_curves(arms: Mapping[str, Sequence[Run]], metrics: Sequence[str] = 
         for number, (name, runs) in enumerate(arms.items()):
             for seed, run in enumerate(runs):
                 points = {epoch["epoch"]: epoch[metric] for epoch in run.epochs if metric in epoch}
-                style: dict[str, Any] = {"color": colour(number), "marker": "." * (len(points) < 20)}
-                axis.plot(list(points), list(points.values()), label=None if seed else plain(name), **style)
+                label = plain(name) if seed == 0 else None
+                marker = "." if len(points) < 20 else ""
+                axis.plot(list(points), list(points.values()), label=label, color=colour(number), marker=marker)
     axes[0].legend(frameon=False)
     return figure
 
@@ -34,9 +34,11 @@ class LiveCurves:
     def __init__(self, metrics: Sequence[str] = ("loss", "accuracy")) -> None:
         self._metrics = metrics
         self._arms: dict[str, dict[str, Run]] = {}
-        self._handle, self._drawn = DisplayHandle(), 0.0
+        self._handle = DisplayHandle()
+        self._drawn = 0.0  # when, by the monotonic clock
 
     def watch(self, arm: str) -> Callable[[Run], None]:
+        """Returns a function that takes a run of this arm after each epoch."""
         return lambda run: self._update(arm, run)
 
     def finish(self, arms: Mapping[str, Sequence[Run]]) -> None:

@@ -20,13 +20,14 @@ def require_store_or_nothing(path: Path) -> None:
 
 
 def setting_changes(earlier: Mapping[str, Any], maker: RowMaker) -> list[str]:
-    """How the settings differ from a manifest's. One that only one side knows counts as its default on the other.
+    """Returns how the settings differ from a manifest's. One that a side lacks counts as its default there.
 
     Prompts are by class, and only those of the classes that both sides have are compared.
     """
     if changes := differences(earlier, maker.settings):
         return changes
-    defaults = {name: maker.defaults.get(name) for name in {*earlier, *maker.settings} - {"prompts"}}
+    names = {*earlier, *maker.settings} - {"prompts"}
+    defaults = {name: maker.defaults.get(name) for name in names}
     return differences({**defaults, **earlier}, {**defaults, **maker.settings})
 
 
@@ -41,13 +42,13 @@ def require_same_settings(path: Path, manifest: Mapping[str, Any], photos: Photo
 
 
 def require_same_photos(path: Path, stored: StoredRows, photos: Photos, maker: RowMaker) -> None:
-    """One photo in common, by name or by content, is enough."""
+    """Refuses a store that has no photo in common with ``photos``, by name or by content."""
     if not stored.latest or not stored.latest.keys().isdisjoint(photos.keys):
         return
     stored_checksums = set(recorded_checksums(stored.table)) - {""}
-    if not stored_checksums.isdisjoint(photos.checksums()) or recognised_checksums(
-        stored.table, photos, maker.settings
-    ):
+    if not stored_checksums.isdisjoint(photos.checksums()):
+        return
+    if recognised_checksums(stored.table, photos, maker.settings):
         return
     raise InputError(
         f"The store {path} holds other photos than {photos.root}. Use another folder, or build it anew with force."

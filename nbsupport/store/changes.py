@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
-    """The keys that were ``changed``, ``relabelled``, ``removed`` or ``added``. A kind without any is left out."""
+    """Returns the keys that were ``changed``, ``relabelled``, ``removed`` or ``added``, for each kind that has any."""
     row_of_key = {key: row for row, key in enumerate(store._built["key"].to_pylist())}
     row_of = {index: row_of_key[key] for index, key in enumerate(photos.keys) if key in row_of_key}
     classes = store._built["class"].to_pylist()
@@ -27,28 +27,36 @@ def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
     if photos.split == manifest["split"] and photos.listing() != manifest.get("listing"):
         if photos.drawn_from is None:
             changes["removed"] = sorted(row_of_key.keys() - set(photos.keys))
-        unknown = [
-            index for index, key in enumerate(photos.keys) if index not in row_of and key not in store.unreadable
-        ]
-        # A store of only some photos lacks others on purpose, and format 1 does not say whether it is one.
-        if manifest.get("subset", True):
-            built_at = pc.max(store._built["written"]).as_py() or 0
-            unknown = [
-                index for index in unknown if (stamp := stamp_of(photos.path(index))) and stamp.modified > built_at
-            ]
-        changes["added"] = [photos.keys[index] for index in unknown]
+        changes["added"] = _added(store, photos, row_of)
     return {kind: keys for kind, keys in changes.items() if keys}
 
 
+def _added(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[str]:
+    """Returns the keys of the photos that the store should have, and has not seen."""
+    unseen = [index for index, key in enumerate(photos.keys) if index not in row_of and key not in store.unreadable]
+    if not store._manifest.get("subset", True):
+        return [photos.keys[index] for index in unseen]
+    # A store of only some photos lacks others on purpose, and format 1 does not say whether it is one.
+    built_at = pc.max(store._built["written"]).as_py() or 0
+    younger = []
+    for index in unseen:
+        stamp = stamp_of(photos.path(index))
+        if stamp and stamp.modified > built_at:
+            younger.append(photos.keys[index])
+    return younger
+
+
 def _changed(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[int]:
-    """The indices of the photos whose bytes are not those that the store saw."""
-    checksums, lengths = recorded_checksums(store._built), recorded_lengths(store._built)
+    """Returns the indices of the photos whose bytes are not those that the store saw."""
+    checksums = recorded_checksums(store._built)
+    lengths = recorded_lengths(store._built)
     expected = {index: checksums[row] for index, row in row_of.items() if checksums[row]}
     unreadable = store._manifest["unreadable"]
     for index, key in enumerate(photos.keys):
         if "checksum" in unreadable.get(key, ()):
             expected[index] = unreadable[key]["checksum"]
-    changed = {index for index, now in zip(expected, photos.checksums(expected), strict=True) if now != expected[index]}
+    present = dict(zip(expected, photos.checksums(expected), strict=True))
+    changed = {index for index in expected if present[index] != expected[index]}
     of_format_1 = {index: row for index, row in row_of.items() if lengths[row] >= 0}
     changed.update(index for index, row in of_format_1.items() if lengths[row] != photos.size(index))
     changed.update(replaced_photos(photos, of_format_1, store._built, store._pictures, store.settings, "modified"))
@@ -56,5 +64,5 @@ def _changed(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> 
 
 
 def in_words(changes: Mapping[str, list[str]]) -> str:
-    """Such as ``1 changed (cat/1.jpg), 12 added (dog/7.jpg, dog/8.jpg and 10 more)``."""
+    """Returns text such as ``1 changed (cat/1.jpg), 12 added (dog/7.jpg, dog/8.jpg and 10 more)``."""
     return ", ".join(f"{len(keys):,} {kind} ({some(keys, 2)})" for kind, keys in changes.items())

@@ -15,8 +15,9 @@ from nbsupport.store.shards import list_shards, shard_content, with_shards
 
 
 def local_copy(store: SceneStore, disk: Path) -> SceneStore:
-    """Copies only the shards that are not there yet, and checks each. The processes of a node share one copy."""
-    if "$" in (expanded := os.path.expandvars(disk.expanduser())):
+    """Returns the copy that a node's processes share. Only shards that it lacks are copied, and each is checked."""
+    expanded = os.path.expandvars(disk.expanduser())
+    if "$" in expanded:
         raise InputError(f"local_disk is {disk}, but that variable is not set on this node.")
     target = Path(expanded, f"nbsupport-{store.fingerprint}")
     try:
@@ -38,15 +39,15 @@ def _require_unchanged(opened: SceneStore, now: SceneStore) -> None:
 
 
 def _mirror_shards(store: Path, shards: dict[str, int], target: Path) -> None:
-    there = list_shards(target)
-    missing = [name for name, length in shards.items() if there.get(name) != length]
+    copied = list_shards(target)
+    missing = [name for name, length in shards.items() if copied.get(name) != length]
     with Progress(f"Copying to {printable(target)}", len(missing), "shards") as progress:
         for name in missing:
             content = shard_content(store, name, verify=True)
             with atomic(target / "shards" / name) as temporary:
                 temporary.write_bytes(content)
             progress.update()
-    for name in there.keys() - shards.keys():
+    for name in copied.keys() - shards.keys():
         (target / "shards" / name).unlink()
 
 

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -30,18 +32,24 @@ _MAX_SIDE = 512
 _ORIENTATION = 0x0112
 _MATCH = 25  # grey levels, root mean square: WebP's loss is far below it, and another photo far above
 
-Layers = tuple[np.ndarray, np.ndarray, np.ndarray]  # photo, background, mask
+
+class Layers(NamedTuple):
+    photo: np.ndarray
+    background: np.ndarray
+    mask: np.ndarray
 
 
 def import_fornet(
     fornet: PathLike, photos: Photos, path: PathLike, *, threads: int = 8, part: str | None = None, force: bool = False
 ) -> SceneStore:
-    """``fornet`` holds the patches, or the patched zips or folders. ``photos`` is ImageNet's train or val split.
+    """Returns the store at ``path``, with ForNet's cut-out and background for each photo.
 
+    ``fornet`` holds the patches, or the patched zips or folders. ``photos`` is ImageNet's train or val split.
     Nothing in ``fornet`` is changed. A rerun continues; a photo that ForNet lacks is a miss until it turns up there.
     ``force`` imports everything again, and keeps the earlier store until the new one is whole.
     """
-    root, threads = Path(fornet).expanduser().absolute(), checked("threads", threads, Count)
+    root = Path(fornet).expanduser().absolute()
+    threads = checked("threads", threads, Count)
     if photos.split not in ("train", "val"):
         raise InputError(f"ForNet has a train and a val split, but the photos' split is {photos.split!r}.")
     names = [
@@ -49,9 +57,11 @@ def import_fornet(
         for key, label in zip(photos.keys, photos.labels, strict=True)
     ]
     with ExitStack() as stack:
-        found = find_members(root, photos.split, stack)
-        files = [[members[name] for members in found.values() if name in members] for name in names]
-        absent = sum(not own for own in files)
+        members_of_kind = find_members(root, photos.split, stack)
+        files = []  # of each photo: its patch, or its foreground and its background
+        for name in names:
+            files.append([members[name] for members in members_of_kind.values() if name in members])
+        absent = files.count([])
         if absent == len(files):
             raise InputError(f"{root} has none of the photos in {photos.root}, such as {names[0]}. Is that ImageNet?")
         if absent > 0.05 * len(files):
@@ -63,7 +73,7 @@ def import_fornet(
 
         def row(index: int) -> Row | UnreadableImage:
             try:
-                return _row(photos, index, files[index], "patches" in found)
+                return _row(photos, index, files[index], "patches" in members_of_kind)
             except UnreadableImage as error:
                 return error
 
@@ -72,12 +82,14 @@ def import_fornet(
                 yield from ahead(pool, row, todo, 2 * threads)
 
         def identities(indices: list[int]) -> Iterator[Identity]:
-            checksums = iter(member_checksums(root, [member for index in indices for member in files[index]]))
+            members = list(chain.from_iterable(files[index] for index in indices))
+            checksums = iter(member_checksums(root, members))
             for index, photo in zip(indices, photos.checksums(indices), strict=True):
                 yield identify("import", VERSION, photo=photo, files=[next(checksums) for _ in files[index]])
 
         def format_1_source(index: int) -> str:
-            return " ".join(map(str, [photos.size(index), *(member.length for member in files[index])]))
+            lengths = [photos.size(index)] + [member.length for member in files[index]]
+            return " ".join(map(str, lengths))
 
         settings = {"imported": "ForNet", "max_side": _MAX_SIDE, "quality": QUALITY}
         maker = RowMaker("Importing", settings, identities, format_1_source, rows)
@@ -85,18 +97,22 @@ def import_fornet(
 
 
 def _row(photos: Photos, index: int, files: list[Member], patches: bool) -> Row:
-    """ForNet was made without EXIF rotation. Its layers are turned upright afterwards, as all stages see them."""
+    """Returns a photo's row. ForNet was made without EXIF rotation, so its layers are turned upright afterwards."""
     with open_image(photos.path(index), photos.content(index)) as file:
-        orientation, source = file.getexif().get(_ORIENTATION, 1), file.convert("RGB")
+        orientation = file.getexif().get(_ORIENTATION, 1)
+        source = file.convert("RGB")
     layers: Layers | str = "ForNet has no cut-out or no background for it"
     if patches and files:
         layers = _from_patch(source, files[0]) or layers
     elif len(files) == 2:
         layers = _from_pictures(source, *files)
-    key, name = photos.keys[index], photos.class_of(index)
-    if isinstance(layers, str) or not layers[2].any():
+    key = photos.keys[index]
+    name = photos.class_of(index)
+    if isinstance(layers, str) or not layers.mask.any():
         scale = min(_MAX_SIDE / max(source.size), 1)
-        photo = _resized(source, (max(round(source.height * scale), 1), max(round(source.width * scale), 1)))
+        height = max(round(source.height * scale), 1)
+        width = max(round(source.width * scale), 1)
+        photo = _resized(source, (height, width))
         reason = layers if isinstance(layers, str) else "the mask is empty"
         return encode_row(key, name, _upright(photo, orientation), reason, QUALITY)
     photo, background, mask = (_upright(layer, orientation) for layer in layers)
@@ -116,6 +132,7 @@ def _upright(layer: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _placed(inside: np.ndarray, x: int, y: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Returns a mask of this shape, with ``inside`` at column ``x`` and row ``y``."""
     height, width = inside.shape
     return np.pad(inside, [(y, shape[0] - y - height), (x, shape[1] - x - width)])
 
@@ -125,27 +142,32 @@ def _from_patch(source: Image.Image, member: Member) -> Layers | None:
     if any(patch.get(name) is None for name in ("bg_diff", "fg_mask", "fg_off")):
         return None
     try:
-        photo, inside, (x, y) = _resized(source, patch["bg_diff"].shape), patch["fg_mask"], patch["fg_off"]
+        photo = _resized(source, patch["bg_diff"].shape)
         background = (photo + patch["bg_diff"].astype(np.int16)).clip(0, 255).astype(np.uint8)
-        return photo, background, _placed(inside.reshape(inside.shape[:2]) > 0, int(x), int(y), photo.shape)
+        inside = patch["fg_mask"].reshape(patch["fg_mask"].shape[:2]) > 0
+        x, y = patch["fg_off"]
+        return Layers(photo, background, _placed(inside, int(x), int(y), photo.shape))
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise UnreadableImage(str(member), f"its arrays do not fit together ({error})") from error
 
 
 def _from_pictures(source: Image.Image, front: Member, behind: Member) -> Layers | str:
-    """These do not say where the cut-out came from, so it is looked for in the photo."""
+    """Returns the layers, or the reason for a miss. The cut-out's place is not given, so it is looked for."""
     with open_image(str(behind), io.BytesIO(behind.read())) as file:
         background = np.asarray(file.convert("RGB"))
     with open_image(str(front), io.BytesIO(front.read())) as file:
         cutout = np.asarray(file.convert("RGBA"))  # a fully opaque one decodes as RGB
-    photo, inside = _resized(source, background.shape), cutout[..., 3] > 127
+    photo = _resized(source, background.shape)
+    inside = cutout[..., 3] > 127
     if not inside.any():
         return "the mask is empty"
     if inside.shape[0] <= photo.shape[0] and inside.shape[1] <= photo.shape[1]:
-        grey = (
-            cv2.cvtColor(picture[..., :3], cv2.COLOR_RGB2GRAY).astype(np.float32) - 128 for picture in (photo, cutout)
-        )
-        error, _, (x, y), _ = cv2.minMaxLoc(cv2.matchTemplate(*grey, cv2.TM_SQDIFF, mask=inside.astype(np.float32)))
-        if error <= _MATCH**2 * inside.sum():
-            return photo, background, _placed(inside, x, y, photo.shape)
+        errors = cv2.matchTemplate(_grey(photo), _grey(cutout), cv2.TM_SQDIFF, mask=inside.astype(np.float32))
+        least_error, _, (x, y), _ = cv2.minMaxLoc(errors)
+        if least_error <= _MATCH**2 * inside.sum():
+            return Layers(photo, background, _placed(inside, x, y, photo.shape))
     return "ForNet's cut-out is not a part of this photo"
+
+
+def _grey(picture: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(picture[..., :3], cv2.COLOR_RGB2GRAY).astype(np.float32) - 128

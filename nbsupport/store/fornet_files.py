@@ -37,7 +37,8 @@ class Member:
     def read(self) -> bytes:
         try:
             with self.archive.open(self.name) if self.archive else open(self.name, "rb") as file:
-                content = (gzip.GzipFile(fileobj=file) if self.name.endswith(".gz") else file).read(MAX_BYTES + 1)
+                unpacked = gzip.GzipFile(fileobj=file) if self.name.endswith(".gz") else file
+                content = unpacked.read(MAX_BYTES + 1)
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise UnreadableImage(str(self), str(error)) from error
         if len(content) > MAX_BYTES:
@@ -46,7 +47,7 @@ class Member:
 
 
 def member_checksums(root: Path, members: list[Member]) -> list[str]:
-    """What tells each file's content: for one in a zip, the CRC and length that the zip lists."""
+    """Returns what tells each file's content: for one in a zip, the CRC and length that the zip lists."""
     on_disk = [member.name for member in members if not member.archive]
     checksum_of = dict(zip(on_disk, file_checksums(root, on_disk), strict=True))
     return [
@@ -59,21 +60,27 @@ Members = dict[str, Member]  # by "<wnid>/<stem>"
 
 
 def find_members(root: Path, split: str, stack: ExitStack) -> dict[str, Members]:
-    """``patches``, or if there are none ``foregrounds`` and ``backgrounds``. Zips stay open until ``stack`` closes."""
-    archives = [*root.glob(f"{split}.zip"), *sorted(root.glob(f"{split}_[0-9]*.zip"))]
-    if patches := _index([m for path in archives for m in _in_zip(path, stack)], (".pkl", ".pkl.gz")):
+    """Returns ``patches``, or else ``foregrounds`` and ``backgrounds``. Zips stay open until ``stack`` closes."""
+    zipped: list[Member] = []
+    for archive in [*root.glob(f"{split}.zip"), *sorted(root.glob(f"{split}_[0-9]*.zip"))]:
+        zipped += _in_zip(archive, stack)
+    if patches := _index(zipped, (".pkl", ".pkl.gz")):
         return {"patches": patches}
-    found = {}
+    pictures = {}
     for kind, extension in {"foregrounds": ".webp", "backgrounds": ".jpeg"}.items():
-        archive, folder = root / f"{kind}_{split}.zip", root / split / kind
-        members = _in_zip(archive, stack) if archive.is_file() else [Member(None, str(p)) for p in folder.glob("*/*")]
-        found[kind] = _index(members, (extension,))
-        if not found[kind]:
+        archive = root / f"{kind}_{split}.zip"
+        folder = root / split / kind
+        if archive.is_file():
+            members = _in_zip(archive, stack)
+        else:
+            members = [Member(None, str(path)) for path in folder.glob("*/*")]
+        pictures[kind] = _index(members, (extension,))
+        if not pictures[kind]:
             raise InputError(
                 f"{root} is not ForNet's {split} split. Expected the patches ({split}.zip, or {split}_0.zip and on), "
                 f"or else {archive.name} or {folder}."
             )
-    return found
+    return pictures
 
 
 def _in_zip(path: Path, stack: ExitStack) -> list[Member]:
@@ -85,17 +92,19 @@ def _in_zip(path: Path, stack: ExitStack) -> list[Member]:
 
 
 def _index(members: list[Member], extensions: tuple[str, ...]) -> Members:
-    """Prefixes vary, so only the last two parts of a path count."""
-    parts = ((member, member.name.replace("\\", "/").split("/")[-2:]) for member in members)
-    return {
-        f"{path[0]}/{path[1].partition('.')[0]}": member
-        for member, path in parts
-        if len(path) == 2 and not path[1].startswith(".") and path[1].lower().endswith(extensions)
-    }
+    """Returns the members with one of these extensions, by folder and stem. What comes before those varies."""
+    by_name = {}
+    for member in members:
+        *folders, file = member.name.replace("\\", "/").split("/")
+        if folders and not file.startswith(".") and file.lower().endswith(extensions):
+            stem, _, _ = file.partition(".")
+            by_name[f"{folders[-1]}/{stem}"] = member
+    return by_name
 
 
 def _numeric_dtype(code: str, *ignored: Any) -> np.dtype:
-    if (dtype := np.dtype(code, copy=True)).kind not in "biuf":
+    dtype = np.dtype(code, copy=True)
+    if dtype.kind not in "biuf":
         raise pickle.UnpicklingError(f"it holds an array of {dtype}, and only numbers are allowed")
     return dtype
 
@@ -115,12 +124,14 @@ class _ArraysOnly(pickle.Unpickler):
     }
 
     def find_class(self, module: str, name: str) -> Any:
-        if (full := f"{module}.{name}".replace("numpy._core", "numpy.core")) not in self._ALLOWED:
+        full_name = f"{module}.{name}".replace("numpy._core", "numpy.core")
+        if full_name not in self._ALLOWED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only NumPy's arrays are allowed")
-        return self._ALLOWED[full]
+        return self._ALLOWED[full_name]
 
 
 def read_patch(member: Member) -> dict[str, Any]:
+    """Returns the arrays of a patch by name."""
     content = member.read()
     try:
         return dict(_ArraysOnly(io.BytesIO(content)).load())

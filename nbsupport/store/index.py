@@ -20,8 +20,10 @@ from nbsupport.store.shards import MAPS_AT_ONCE, read_shard, serialise, with_sha
 
 
 def all_rows(store: Path, shards: list[str]) -> pa.Table:
-    """The metadata of every row, with the ``shard`` and ``row`` that hold it: in key order, a key's latest first."""
-    pieces, sizes = [SCHEMA.empty_table().drop_columns(PICTURES)], [0]
+    """Returns every row's metadata, with its ``shard`` and ``row``: in key order, and a key's latest first."""
+    # An empty piece comes first, so that a store without shards has the columns too.
+    pieces = [SCHEMA.empty_table().drop_columns(PICTURES)]
+    sizes = [0]
     with Progress("Indexing", len(shards), "shards") as progress:
         for start in range(0, len(shards), MAPS_AT_ONCE):
             tables = [read_shard(store, name) for name in shards[start : start + MAPS_AT_ONCE]]
@@ -31,13 +33,15 @@ def all_rows(store: Path, shards: list[str]) -> pa.Table:
             progress.update(len(tables))
             tables.clear()
     rows = pins.apply_pins(store, pa.concat_tables(pieces))
-    rows = rows.append_column("shard", pa.array(np.repeat(np.arange(-1, len(shards)), sizes), pa.int32()))
-    rows = rows.append_column("row", pa.array(np.concatenate([np.arange(size) for size in sizes]), pa.int32()))
+    shard_numbers = np.repeat(np.arange(-1, len(shards)), sizes)
+    row_numbers = np.concatenate([np.arange(size) for size in sizes])
+    rows = rows.append_column("shard", pa.array(shard_numbers, pa.int32()))
+    rows = rows.append_column("row", pa.array(row_numbers, pa.int32()))
     return rows.sort_by([("key", "ascending"), ("written", "descending")])
 
 
 def is_latest(rows: pa.Table) -> np.ndarray:
-    """For each of :func:`all_rows`, whether it is the one that counts for its key."""
+    """Returns, for each of :func:`all_rows`, whether it is the one that counts for its key."""
     latest = np.ones(len(rows), bool)
     if len(rows):
         latest[1:] = pc.not_equal(rows["key"][1:], rows["key"][:-1]).to_numpy()
@@ -45,13 +49,13 @@ def is_latest(rows: pa.Table) -> np.ndarray:
 
 
 def latest_rows(store: Path, shards: list[str]) -> pa.Table:
-    """Those of :func:`all_rows` that count."""
+    """Returns those of :func:`all_rows` that count."""
     rows = all_rows(store, shards)
     return rows.filter(is_latest(rows))
 
 
 def load_index(store: Path, manifest: dict[str, Any]) -> tuple[pa.Table, list[str], str]:
-    """The index, the shards that it refers to, and the store's fingerprint. A stale index is built again."""
+    """Returns the index, the shards that it refers to, and the store's fingerprint. A stale index is built again."""
     return with_shards(store, lambda shards: _index_of(store, manifest, shards))
 
 

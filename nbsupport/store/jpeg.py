@@ -1,5 +1,7 @@
 """The store's JPEGs. Decoding is half of what a sample costs, so neither side handles more than it must."""
 
+import math
+
 import cv2
 import numpy as np
 import simplejpeg
@@ -13,7 +15,7 @@ def encode(pixels: np.ndarray, quality: int) -> bytes:
 
 
 def flatten_blocks(pixels: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    """Blocks without a ``needed`` pixel take their mean colour, which costs next to nothing to store or decode."""
+    """Returns the pixels with each block that has no ``needed`` one in its mean colour, which is cheap to store."""
     height, width = needed.shape
     layers = np.pad(np.dstack([pixels, needed]), [(0, -height % BLOCK), (0, -width % BLOCK), (0, 0)], mode="edge")
     means = cv2.resize(layers.astype(np.float32), None, fx=1 / BLOCK, fy=1 / BLOCK, interpolation=cv2.INTER_AREA)
@@ -22,13 +24,15 @@ def flatten_blocks(pixels: np.ndarray, needed: np.ndarray) -> np.ndarray:
 
 
 def decode(data: memoryview, reduction: int = 1, rows: int | None = None) -> np.ndarray:
-    """uint8 [H, W, 3], smaller by ``reduction`` (1, 2, 4 or 8). ``rows`` stops after so many rows of the full size."""
+    """Returns uint8 [H, W, 3], smaller by ``reduction`` (1, 2, 4 or 8), of at least the first full-size ``rows``."""
     height, width, _, _ = simplejpeg.decode_jpeg_header(data)
     if rows is not None and rows + BLOCK < height:
         # libjpeg stops at the height in the header, and only warns about the rest.
-        shorter, height = bytearray(data), max(rows, BLOCK)
+        shorter = bytearray(data)
+        height = max(rows, BLOCK)
         at = shorter.rindex(_FRAME_HEADER, 0, 256) + len(_FRAME_HEADER)
         shorter[at : at + 2] = height.to_bytes(2, "big")
         data = memoryview(shorter)
-    size = {"min_height": -(-height // reduction), "min_width": -(-width // reduction)}
-    return simplejpeg.decode_jpeg(data, **size, strict=False)
+    min_height = math.ceil(height / reduction)
+    min_width = math.ceil(width / reduction)
+    return simplejpeg.decode_jpeg(data, min_height=min_height, min_width=min_width, strict=False)

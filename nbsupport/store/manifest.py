@@ -22,7 +22,7 @@ def read_manifest(store: Path) -> dict[str, Any]:
 
 
 def write_manifest(store: Path, manifest: dict[str, Any]) -> None:
-    """A manifest keeps the version that it was read with. Only a build raises that."""
+    """Writes the manifest with the version that it was read with. Only a build raises that."""
     write_document(store / NAME, "scene_store", manifest.get("version", VERSION), manifest)
 
 

@@ -34,7 +34,7 @@ def merge_shards(store: Path, *, finished: bool = False) -> None:
 
 
 def _due(shards: Mapping[str, int], finished: bool) -> list[list[str]]:
-    """The groups of shards that should each become one."""
+    """Returns the groups of shards that should each become one."""
     full = SHARD_BYTES / 2
     small = {name: size for name, size in shards.items() if size < full}
     if finished and len(small) >= LEFTOVERS:
@@ -43,18 +43,22 @@ def _due(shards: Mapping[str, int], finished: bool) -> list[list[str]]:
     for name, size in small.items():
         tier = int(math.log(full / max(size, 1), PEERS))
         tiers[tier][name] = size
-    ripe = [tier for tier in tiers.values() if len(tier) >= PEERS or sum(tier.values()) >= full]
-    return [group for tier in ripe for group in _groups(tier)]
+    groups: list[list[str]] = []
+    for peers in tiers.values():
+        if len(peers) >= PEERS or sum(peers.values()) >= full:
+            groups += _groups(peers)
+    return groups
 
 
 def _groups(shards: Mapping[str, int]) -> Iterator[list[str]]:
-    """Runs of two or more shards, each within the size of a shard and the number that may be mapped at once."""
+    """Yields runs of two or more shards, each within a shard's size and the number that may be mapped at once."""
     group: list[str] = []
     group_bytes = 0
     for name, size in shards.items():
         if group_bytes + size > SHARD_BYTES or len(group) == MAPS_AT_ONCE:
             yield group
-            group, group_bytes = [], 0
+            group = []
+            group_bytes = 0
         group.append(name)
         group_bytes += size
     if len(group) > 1:

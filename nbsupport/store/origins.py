@@ -26,19 +26,19 @@ _ENCODER_NOISE = 8  # grey levels in the mean of a block: another JPEG library's
 
 
 def recorded_checksums(rows: pa.Table) -> list[str]:
-    """The checksum of the photo that each row's ``source`` names, or ``""`` for a row of format 1."""
+    """Returns the checksum of the photo that each row's ``source`` names, or ``""`` for a row of format 1."""
     matches = pc.extract_regex(rows["source"], r'"photo": "(?P<checksum>[0-9a-f]+)"')
     return pc.struct_field(matches, "checksum").fill_null("").to_pylist()
 
 
 def recorded_lengths(rows: pa.Table) -> np.ndarray:
-    """The length of the photo's file that each row of format 1 names, or -1 for any other row."""
+    """Returns the length of the photo's file that each row of format 1 names, or -1 for any other row."""
     matches = pc.extract_regex(rows["source"], r"^(?P<length>\d{1,18})(?: |$)")
     return pc.struct_field(matches, "length").cast(pa.int64()).fill_null(-1).to_numpy()
 
 
 def recognised_checksums(rows: pa.Table, photos: Photos, settings: Mapping[str, Any]) -> dict[int, str]:
-    """Row -> checksum, for each row of format 1 whose recorded file length and original are those of a photo."""
+    """Returns a photo's checksum for each row of format 1 that has that photo's file length and original."""
     lengths = recorded_lengths(rows)
     if (lengths < 0).all():
         return {}
@@ -71,7 +71,7 @@ def replaced_photos(
     settings: Mapping[str, Any],
     clock: Literal["modified", "changed"],
 ) -> set[int]:
-    """Those of some photos whose files are younger than their rows, by that time of theirs, and show something else.
+    """Returns those photos of ``row_of`` whose files are younger than their rows by ``clock``, and look different.
 
     Rows of format 1 have no checksum to go by. Pixels are compared loosely, so that a newer library redoes nothing.
     """
@@ -102,7 +102,7 @@ def replaced_photos(
 
 
 def _originals(photos: Photos, index: int, sizes: set[Size], settings: Mapping[str, Any]) -> dict[Size, bytes]:
-    """The JPEG that a store would keep of a photo, at each of these sizes that has the photo's shape."""
+    """Returns the JPEG that a store would keep of a photo, at each of these sizes that has the photo's shape."""
     try:
         with open_image(photos.path(index), photos.content(index)) as header:
             sizes = {size for size in sizes if _same_shape(size, header.size)}
@@ -120,6 +120,6 @@ def _originals(photos: Photos, index: int, sizes: set[Size], settings: Mapping[s
 
 
 def _same_shape(stored: Size, full: Size) -> bool:
-    """Whether scaling and perhaps turning gives the one from the other, up to rounding."""
+    """Returns whether scaling and perhaps turning gives the stored size from the full one, up to rounding."""
     scale = max(stored) / max(full)
     return abs(min(stored) - scale * min(full)) < 2

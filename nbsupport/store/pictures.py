@@ -39,7 +39,7 @@ class Pictures:
         self._places = _places(store, shards, self._rows["shard"], self._rows["row"])
 
     def read(self, picture: str, index: int) -> memoryview:
-        """The bytes of one picture of one row, checked against their CRC."""
+        """Returns the bytes of one picture of one row, checked against their CRC."""
         store, shards, shard_of, row_of, mapped = self._places
         shard = shard_of.item(index)
         if shard < 0:

@@ -14,12 +14,12 @@ _SCHEMA = pa.schema({"digest": pa.binary(16), "source": pa.string()})
 
 
 def is_format_1(source: str) -> bool:
-    """Whether a row's source is that release's file lengths, and not the JSON of an identity."""
+    """Returns whether a row's source is that release's file lengths, and not the JSON of an identity."""
     return not source.startswith("{")
 
 
 def apply_pins(store: Path, rows: pa.Table) -> pa.Table:
-    """The rows, with the pinned identity as the ``source`` of each row of format 1 that has one."""
+    """Returns the rows, with the pinned identity as the ``source`` of each row of format 1 that has one."""
     pins = _read_pins(store)
     if not len(pins):
         return rows
@@ -36,7 +36,7 @@ def add_pins(store: Path, digests: pa.ChunkedArray, sources: list[str]) -> None:
 
 
 def _read_pins(store: Path) -> pa.Table:
-    """Without a sound file, the rows are matched by the rule of format 1 once more, with its notice."""
+    """Returns the pins. Without a sound file there are none, and the rule of format 1 matches the rows once more."""
     with suppress(OSError, ValueError, pa.ArrowException), (store / NAME).open("rb") as file:
         return pq.ParquetFile(file, page_checksum_verification=True).read().cast(_SCHEMA)
     return _SCHEMA.empty_table()

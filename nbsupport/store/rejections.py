@@ -17,7 +17,7 @@ REASON = "rejected"
 
 
 def record_rejections(store: Path, changes: Mapping[str, str | None]) -> None:
-    """Key -> its scene's digest, so that the rejection lapses when the scene is made anew; or None to take it back."""
+    """Rejects each key that comes with its scene's digest, until that changes. None takes a rejection back."""
     with editing_manifest(store) as manifest:
         rejected = {**manifest.get("rejected", {}), **changes}
         manifest["rejected"] = {key: digest for key, digest in rejected.items() if digest}
@@ -26,7 +26,7 @@ def record_rejections(store: Path, changes: Mapping[str, str | None]) -> None:
 def carry_rejections(
     rejected: Mapping[str, str], made_in: Path, scenes: pa.Table, newcomers: Set[str], finished: Set[str]
 ) -> dict[str, str]:
-    """The rejections of the store ``made_in``, as they apply to ``scenes``. Each goes with its photo and its mask.
+    """Returns the rejections of the store ``made_in`` as they apply to ``scenes``. Each goes with photo and mask.
 
     It stays with its key, or else moves to one of the ``newcomers``. It lapses if its key is ``finished`` and shows
     something else, and waits if the photo is away.
@@ -42,7 +42,9 @@ def carry_rejections(
     earlier_rows = _rows_with(stored, "digest", [bytes.fromhex(digest) for digest in displaced.values()])
     earlier_of = {row["digest"]: row for row in earlier_rows}
     candidates = _rows_with(scenes, "mask_crc", [row["mask_crc"] for row in earlier_rows])
-    carried, waiting, lapsed = in_place, {}, []
+    carried = dict(in_place)
+    waiting = {}
+    lapsed = []
     for key, digest in displaced.items():
         earlier = earlier_of.get(digest)
         alike = {row["key"]: row["digest"] for row in candidates if earlier and _same_photo_and_mask(earlier, row)}
@@ -59,23 +61,25 @@ def carry_rejections(
 
 
 def _rows_with(rows: pa.Table, column: str, values: list) -> list[Row]:
-    """The rows with one of these values, each with its digest in hex and its photo's checksum."""
+    """Returns the rows with one of these values, each with its digest in hex and its photo's checksum."""
     chosen = rows.filter(pc.is_in(rows[column], pa.array(values, rows[column].type)))
     pairs = zip(chosen.to_pylist(), recorded_checksums(chosen), strict=True)
     return [{**row, "digest": row["digest"].hex(), "photo": checksum} for row, checksum in pairs]
 
 
-def _same_photo_and_mask(one: Row, other: Row) -> bool:
-    same_mask = all(one[name] == other[name] for name in ("mask_crc", "left", "top", "right", "bottom"))
-    same_file = one["photo"] != "" and one["photo"] == other["photo"]
-    return same_mask and (same_file or one["original_crc"] == other["original_crc"])
+def _same_photo_and_mask(first: Row, second: Row) -> bool:
+    same_mask = all(first[name] == second[name] for name in ("mask_crc", "left", "top", "right", "bottom"))
+    same_file = first["photo"] != "" and first["photo"] == second["photo"]
+    return same_mask and (same_file or first["original_crc"] == second["original_crc"])
 
 
 def apply_rejections(index: pa.Table, rejected: Mapping[str, str]) -> tuple[pa.Table, list[str]]:
-    """The index with those scenes as misses, and their keys."""
+    """Returns the index with those scenes as misses, and their keys."""
     if not rejected:
         return index, []
-    hit = pc.is_in(index["digest"], pa.array(map(bytes.fromhex, rejected.values()), pa.binary(16)))
+    digests = pa.array(map(bytes.fromhex, rejected.values()), pa.binary(16))
+    is_rejected = pc.is_in(index["digest"], digests)
     for name, value in {"miss": REASON, "ratio": 0.0}.items():
-        index = index.set_column(index.schema.get_field_index(name), name, pc.if_else(hit, value, index[name]))
-    return index, index["key"].filter(hit).to_pylist()
+        column = pc.if_else(is_rejected, value, index[name])
+        index = index.set_column(index.schema.get_field_index(name), name, column)
+    return index, index["key"].filter(is_rejected).to_pylist()

@@ -17,7 +17,7 @@ WHOLE = (0, 1)
 
 
 def folder_to_build_in(path: Path, split: str | None, maker: RowMaker, part: Part, force: bool) -> Path:
-    """``path`` itself, or the staging folder of these settings. All the jobs of one build come to the same answer."""
+    """Returns ``path``, or the staging folder of these settings. All the jobs of one build get the same answer."""
     settings = {name: value for name, value in maker.settings.items() if name != "prompts"}
     staging = staging_folder(path.resolve(), digest([split, settings]))
     if (path / NAME).exists():
@@ -29,7 +29,7 @@ def folder_to_build_in(path: Path, split: str | None, maker: RowMaker, part: Par
 
 
 def finish_staged(staging: Path, path: Path, part: Part) -> SceneStore:
-    """The store at ``path`` once it is replaced; or the staged one, while other parts are still to finish."""
+    """Returns the store at ``path`` once it is replaced; or the staged one, while other parts are still to finish."""
     with store_lock(staging):
         with editing_manifest(staging) as manifest:
             manifest["finished_parts"].append(list(part))
@@ -46,6 +46,7 @@ def finish_staged(staging: Path, path: Path, part: Part) -> SceneStore:
 
 
 def _is_whole(staging: Path, manifest: dict[str, Any]) -> bool:
+    """Returns whether the finished parts cover all photos, and each of those has a row or is unreadable."""
     spans = [(Fraction(number, count), Fraction(number + 1, count)) for number, count in manifest["finished_parts"]]
     reached = Fraction(0)
     for start, end in sorted(spans):

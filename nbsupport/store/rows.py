@@ -56,28 +56,35 @@ class Separation:
 
 
 def mask_box(mask: np.ndarray) -> Box:
-    columns, rows = np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))
+    """Returns the left, top, right and bottom of a mask that is not empty."""
+    columns = np.flatnonzero(mask.any(0))
+    rows = np.flatnonzero(mask.any(1))
     return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
 
 
 def cutout_box(box: Box, width: int, height: int) -> Box:
-    """The part of the photo that the cut-out's JPEG covers. It shares the original's blocks, and so its artefacts."""
+    """Returns the part of the photo that the cut-out's JPEG covers. It shares the original's blocks and artefacts."""
     left, top = (max(edge - CUTOUT_MARGIN, 0) // jpeg.BLOCK * jpeg.BLOCK for edge in box[:2])
     return left, top, min(box[2] + CUTOUT_MARGIN, width), min(box[3] + CUTOUT_MARGIN, height)
 
 
 def encode_row(key: str, name: str, photo: np.ndarray, outcome: Separation | str, quality: int) -> Row:
-    """``outcome`` is the separation, or the reason for a miss."""
+    """Returns the row of a photo of the class ``name``. ``outcome`` is the separation, or the reason for a miss."""
     height, width = photo.shape[:2]
     row: Row = {"width": width, "height": height, "original": jpeg.encode(photo, quality)}
     if isinstance(outcome, str):
         row |= {"miss": outcome, "left": 0, "top": 0, "right": 0, "bottom": 0, "ratio": 0.0}
     else:
-        left, top, right, bottom = box = mask_box(outcome.mask)
+        box = mask_box(outcome.mask)
+        left, top, right, bottom = box
         x0, y0, x1, y1 = cutout_box(box, width, height)
-        near = cv2.dilate(outcome.mask[y0:y1, x0:x1].astype(np.uint8), np.ones([2 * CUTOUT_MARGIN + 1] * 2, np.uint8))
+        reach = 2 * CUTOUT_MARGIN + 1
+        near = cv2.dilate(outcome.mask[y0:y1, x0:x1].astype(np.uint8), np.ones((reach, reach), np.uint8))
         row |= {
-            **dict(zip(("left", "top", "right", "bottom"), box, strict=True)),
+            "left": left,
+            "top": top,
+            "right": right,
+            "bottom": bottom,
             "ratio": float(outcome.mask.mean()),
             "prompt": outcome.prompt,
             "detection_score": outcome.detection_score,
@@ -92,7 +99,7 @@ def encode_row(key: str, name: str, photo: np.ndarray, outcome: Separation | str
 
 
 def labelled(row: Row, key: str, class_name: str) -> Row:
-    """The row under that key and class, with the digest that covers them and its pictures."""
+    """Returns the row under that key and class, with the digest that covers them and its pictures."""
     content = hashlib.sha256(json.dumps([key, class_name, row["left"], row["top"], row["right"]]).encode())
     for picture in PICTURES:
         content.update(row.get(picture, b""))
@@ -100,6 +107,8 @@ def labelled(row: Row, key: str, class_name: str) -> Row:
 
 
 def unpack_mask(packed: memoryview, box: Box) -> np.ndarray:
-    """The mask inside its box, as uint8 zeros and ones."""
-    height, width = box[3] - box[1], box[2] - box[0]
+    """Returns the mask inside its box, as uint8 zeros and ones."""
+    left, top, right, bottom = box
+    height = bottom - top
+    width = right - left
     return np.unpackbits(np.frombuffer(packed, np.uint8), count=height * width).reshape(height, width)

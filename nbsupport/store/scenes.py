@@ -45,9 +45,11 @@ class Geometry:
     ratio: np.ndarray  # mask area over image area; 0 for a miss
 
     def size(self, index: int) -> tuple[int, int]:
+        """Returns a scene's width and height."""
         return self.width.item(index), self.height.item(index)
 
     def box(self, index: int) -> Box:
+        """Returns the left, top, right and bottom of a scene's mask."""
         return self.left.item(index), self.top.item(index), self.right.item(index), self.bottom.item(index)
 
 
@@ -73,7 +75,7 @@ class Scene:
 
     @cached_property
     def mask(self) -> np.ndarray | None:
-        """Bool [H, W], the size of the original."""
+        """Returns the mask as bool [H, W], at the size of the original."""
         if self.miss:
             return None
         left, top, right, bottom = self._store.geometry.box(self._index)
@@ -83,17 +85,18 @@ class Scene:
 
     @cached_property
     def cutout(self) -> Image.Image | None:
-        """RGBA, cropped to the mask's box."""
+        """Returns the object as RGBA, cropped to the mask's box."""
         if self.miss:
             return None
-        left, top, right, bottom = box = self._store.geometry.box(self._index)
+        box = self._store.geometry.box(self._index)
+        left, top, right, bottom = box
         x, y, _, _ = cutout_box(box, *self._store.geometry.size(self._index))
         colour = self._store.decode("cutout", self._index)[top - y : bottom - y, left - x : right - x]
         return Image.fromarray(np.dstack([colour, 255 * self._store.box_mask(self._index)]))
 
 
 def current_listing(path: Path, successor: Path | None = None) -> Listing:
-    """Where the scenes of the store at ``path`` lie now. A staged store may have moved to ``successor``."""
+    """Returns where the scenes of the store at ``path`` lie now. A staged store may have moved to ``successor``."""
     if successor and not path.exists():
         path = successor
     index, shards, _ = load_index(path, read_manifest(path))
@@ -110,7 +113,8 @@ class SceneStore:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._manifest = manifest = read_manifest(self.path)
+        manifest = read_manifest(self.path)
+        self._manifest = manifest
         self.classes: list[str] = manifest["classes"]
         self.settings: dict[str, Any] = manifest["settings"]
         self.unreadable: dict[str, str] = {key: entry["reason"] for key, entry in manifest["unreadable"].items()}
@@ -120,7 +124,8 @@ class SceneStore:
         successor = self.path.with_name(manifest["replaces"]) if "replaces" in manifest else None
         list_again = partial(current_listing, self.path, successor)
         self._pictures = Pictures((self.path, self._built, shards), list_again)
-        if (missing := manifest["photos"] - len(self) - len(self.unreadable)) > 0:
+        missing = manifest["photos"] - len(self) - len(self.unreadable)
+        if missing > 0:
             warnings.warn(
                 f"{printable(self.path)} is unfinished: {missing:,} of {manifest['photos']:,} photos have no scene "
                 "yet. Rerun 01_segmentation to continue.",
@@ -159,7 +164,8 @@ class SceneStore:
         digests = dict(zip(rows["key"].to_pylist(), rows["digest"].to_pylist(), strict=True))
         if strangers := [key for key in keys if key not in digests]:
             raise InputError(f"The store {self.path} has no photo {some(strangers)}.")
-        record_rejections(self.path, {key: found.hex() if rejecting else None for key, found in digests.items()})
+        changes = {key: digests[key].hex() if rejecting else None for key in digests}
+        record_rejections(self.path, changes)
         self._apply(read_manifest(self.path)["rejected"])
 
     def __len__(self) -> int:
@@ -176,20 +182,21 @@ class SceneStore:
         return Scene(key, label, miss, ratio, prompt, self, index)
 
     def __getstate__(self) -> tuple[Path, str]:
-        """A spawned worker maps the files itself."""
+        """Returns only the path and the fingerprint, since a spawned worker maps the files itself."""
         return self.path, self.fingerprint
 
     def __setstate__(self, state: tuple[Path, str]) -> None:
-        SceneStore.__init__(self, state[0])
-        if self.fingerprint != state[1]:
+        path, fingerprint = state
+        SceneStore.__init__(self, path)
+        if self.fingerprint != fingerprint:
             raise InputError(f"The store {self.path} was changed after it was opened. Open it again.")
 
     def identity_parts(self) -> dict[str, int | str]:
-        """What a result that was made from this store records of it."""
+        """Returns what a result that was made from this store records of it."""
         return {"scenes": len(self), "content": self.fingerprint}
 
     def photo_checksums(self, among: Photos | None = None) -> list[str]:
-        """The checksum of the photo that each scene was made from, or ``""`` where that is unknown.
+        """Returns the checksum of the photo that each scene was made from, or ``""`` where that is unknown.
 
         Format 1 recorded none. Such a scene gets that of a photo of ``among`` with its file length and its pixels.
         """
@@ -212,15 +219,16 @@ class SceneStore:
             )
 
     def table(self) -> "pd.DataFrame":
-        """A row per scene: key, class, size, ratio, prompt, scores, and the reason for a miss."""
+        """Returns a row per scene: key, class, size, ratio, prompt, scores, and the reason for a miss."""
         columns = ["key", "class", "width", "height", "ratio", "prompt", "detection_score", "choice_score", "miss"]
         return self._index.select(columns).to_pandas()
 
     def counts(self) -> "pd.DataFrame":
-        """A row per class: how many photos are done, missed and unreadable."""
+        """Returns a row per class: how many photos are done, missed and unreadable."""
         import pandas as pd
 
-        label, done = self.geometry.label, self.geometry.ratio > 0
+        label = self.geometry.label
+        done = self.geometry.ratio > 0
         counts = {
             "done": np.bincount(label[done], minlength=len(self.classes)),
             "missed": np.bincount(label[~done], minlength=len(self.classes)),

@@ -22,7 +22,7 @@ class ShardGone(InputError):
 
 
 def list_shards(store: Path) -> dict[str, int]:
-    """Each shard's name and length.
+    """Returns each shard's name and length.
 
     A listing during a merge can miss both the merged shard and its parts, so one counts only if none has gone since.
     """
@@ -55,7 +55,7 @@ def _missing(path: Path) -> InputError:
 
 
 def with_shards(store: Path, read: Callable[[dict[str, int]], T]) -> T:
-    """What ``read`` makes of the list of shards. It starts again if a merge takes one away meanwhile."""
+    """Returns what ``read`` makes of the list of shards. It starts again if a merge takes one away meanwhile."""
     while True:
         with suppress(ShardGone):
             return read(list_shards(store))
@@ -77,7 +77,7 @@ def write_shard(store: Path, table: pa.Table) -> str:
 
 
 def read_shard(store: Path, name: str, *, verify: bool = False) -> pa.Table:
-    """The shard, memory-mapped. Only ``verify`` reads all of it."""
+    """Returns the shard, memory-mapped. Only ``verify`` reads all of it."""
     try:
         return pa.ipc.open_file(shard_content(store, name, verify=verify)).read_all()
     except pa.ArrowInvalid as error:

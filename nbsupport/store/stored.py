@@ -13,11 +13,12 @@ from nbsupport.store.shards import with_shards
 
 
 def list_rows(store: Path) -> Listing:
+    """Returns the store with all its rows and shards."""
     return with_shards(store, lambda shards: (store, all_rows(store, list(shards)), list(shards)))
 
 
 class StoredRows:
-    """Rows go by their position in ``table``. ``latest`` maps each key to the position of the row that counts."""
+    """A store's rows, by position in ``table``. ``latest`` maps each key to the position of the row that counts."""
 
     def __init__(self, store: Path) -> None:
         listing = list_rows(store)
@@ -30,7 +31,7 @@ class StoredRows:
         self.last_written: int = pc.max(self.table["written"]).as_py() or 0
 
     def copy(self, position: int, key: str, class_name: str) -> Row:
-        """A row with its pictures, as a fresh build would make it for that key and class."""
+        """Returns a row with its pictures, as a fresh build would make it for that key and class."""
         (row,) = self.table.slice(position, 1).to_pylist()
         present = ["original"] if row["miss"] else PICTURES
         for picture in present:

@@ -42,7 +42,7 @@ class RowMaker:
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def sources(self, indices: list[int]) -> list[str]:
-        """Each identity as a row holds it. Two rows have the same identity if these are equal."""
+        """Returns each identity as a row holds it. Two rows have the same identity if these are equal."""
         return [json.dumps(identity.parts, sort_keys=True) for identity in self.identities(indices)]
 
 
@@ -61,12 +61,14 @@ class Survey:
     """
 
     def __init__(self, photos: Photos, indices: list[int], maker: RowMaker, stored: StoredRows) -> None:
-        self._photos, self._maker, self._stored = photos, maker, stored
+        self._photos = photos
+        self._maker = maker
+        self._stored = stored
         self.sources = dict(zip(indices, maker.sources(indices), strict=True))
         matched = self._match_format_1(stored, indices)
         self.pins = {position: self.sources[index] for index, position in matched.items()}
-        needy = [index for index in indices if index not in matched and not self._is_current(index)]
-        self.reasons = {index: self._reason(index) for index in needy}
+        without_row = [index for index in indices if index not in matched and not self._is_current(index)]
+        self.reasons = {index: self._reason(index) for index in without_row}
         self.donors: dict[int, Donor] = {}
         self._renamed_keys: set[str] = set()
         self._find_own_donors()
@@ -86,7 +88,7 @@ class Survey:
         return same_class and self._stored.sources[position] == self.sources[index]
 
     def _match_format_1(self, stored: StoredRows, indices: list[int]) -> dict[int, int]:
-        """Photo -> its row, by that release's rule and the class. A file that was touched since must look the same."""
+        """Returns each photo's row by that release's rule and the class. A file touched since must look the same."""
         matched = {}
         for index in indices:
             position = stored.latest.get(self._photos.keys[index])
@@ -101,6 +103,7 @@ class Survey:
         return {index: position for index, position in matched.items() if index not in replaced}
 
     def _reason(self, index: int) -> str:
+        """Returns why a photo needs a row, in the words of the summary."""
         position = self._latest(index)
         if position is None:
             return "new"
@@ -114,10 +117,11 @@ class Survey:
         return _WORDS_FOR_PART.get(part, f"with other {part}")
 
     def _with_wanted_sources(self, stored: StoredRows) -> dict[int, int]:
-        """Photo -> a row with its identity, for the photos that are still to do."""
+        """Returns a row with its identity for each photo that is still to do, where there is one."""
         wanted = {self.sources[index] for index in self.todo}
         position_of = {source: position for position, source in enumerate(stored.sources) if source in wanted}
-        position_of.update({source: position for position, source in self.pins.items() if stored is self._stored})
+        if stored is self._stored:
+            position_of.update({source: position for position, source in self.pins.items()})
         return {index: position_of[self.sources[index]] for index in self.todo if self.sources[index] in position_of}
 
     def _find_own_donors(self) -> None:
@@ -140,7 +144,7 @@ class Survey:
         return [self._photos.keys[index] for index in positions]
 
     def summary(self, removed: set[str], unreadable: Mapping[str, Any]) -> str:
-        """Such as ``290 scenes reused; 10 new, 1 relabelled, 1 removed``."""
+        """Returns text such as ``290 scenes reused; 10 new, 1 relabelled, 1 removed``."""
         counts = Counter(
             "unreadable before" if self._photos.keys[index] in unreadable else reason
             for index, reason in self.reasons.items()
@@ -148,4 +152,5 @@ class Survey:
         counts["removed"] = len(removed - self._renamed_keys)
         reused = len(self.sources) - len(self.reasons)
         changes = ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common() if count)
-        return f"{reused:,} {'scene' if reused == 1 else 'scenes'} reused; {changes or 'nothing to do'}"
+        noun = "scene" if reused == 1 else "scenes"
+        return f"{reused:,} {noun} reused; {changes or 'nothing to do'}"

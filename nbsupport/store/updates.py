@@ -37,10 +37,13 @@ _OTHER_SPLIT = {"train": "val", "val": "train"}
 
 
 def parse_part(text: str | None) -> Part:
-    found = re.fullmatch(r"\s*(\d+)\s*(?:/|of)\s*(\d+)\s*", "1/1" if text is None else str(text))
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
+    """Returns the part that text such as ``3/8`` names, or the whole for None."""
+    if text is None:
+        return WHOLE
+    match = re.fullmatch(r"\s*(\d+)\s*(?:/|of)\s*(\d+)\s*", str(text))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"part is {text!r}, but should be like '3/8', for the third of eight.")
-    return int(found[1]) - 1, int(found[2])
+    return int(match[1]) - 1, int(match[2])
 
 
 def update_store(
@@ -75,7 +78,11 @@ class _Update:
     """
 
     def __init__(self, folder: Path, path: Path, photos: Photos, maker: RowMaker, part: Part) -> None:
-        self.folder, self.path, self.photos, self.maker, self.part = folder, path, photos, maker, part
+        self.folder = folder
+        self.path = path
+        self.photos = photos
+        self.maker = maker
+        self.part = part
         self.indices = ranks.share(photos.reading_order(range(len(photos))), *part)
         self.keys = {photos.keys[index] for index in self.indices}
         returning = self.keys.intersection(self._earlier_manifest().get("removed", []))
@@ -85,7 +92,7 @@ class _Update:
         self.borrowed_rejections = self._borrow_from_other_split(returning)
 
     def _earlier_manifest(self) -> dict[str, Any]:
-        """The manifest so far. Its settings bind only once there are rows."""
+        """Returns the manifest so far. Its settings bind only once there are rows."""
         if not (self.folder / NAME).exists():
             return {}
         manifest = read_manifest(self.folder)
@@ -96,7 +103,7 @@ class _Update:
         return manifest
 
     def _borrow_from_other_split(self, returning: set[str]) -> dict[str, str]:
-        """An edit moves photos across the hold-out. Sibling stores hand over such a scene and its rejection."""
+        """Takes over the scenes of photos that an edit has moved across the hold-out, and returns their rejections."""
         is_rerun = self.folder == self.path and bool(self.stored.latest)
         if not is_rerun or self.path.name not in _OTHER_SPLIT:
             return {}
@@ -133,7 +140,9 @@ class _Update:
             )
 
     def _manifest_after(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        photos, stored = self.photos, self.stored
+        """Returns the manifest as it is while this job works."""
+        photos = self.photos
+        stored = self.stored
         class_of = {key: photos.class_of(index) for index, key in enumerate(photos.keys)}
         reasons = {photos.keys[index]: reason for index, reason in self.survey.reasons.items()}
         current = self.keys - reasons.keys()
@@ -169,13 +178,17 @@ class _Update:
         return manifest
 
     def _new_shards(self) -> Callable[[], Shards]:
-        """A way to open the store for writing that holds no stored rows, and so can be sent to other processes."""
-        folder, after, maker = self.folder, self.stored.last_written, self.maker
+        """Returns a call that opens the store for writing. It holds no stored rows, so other processes can take it."""
+        folder = self.folder
+        after = self.stored.last_written
+        maker = self.maker
         index_of = {self.photos.keys[index]: index for index in self.survey.reasons}
         return lambda: Shards(folder, after, lambda keys: maker.sources([index_of[key] for key in keys]))
 
     def copy_rows(self) -> None:
-        donors, open_shards = self.survey.donors, self._new_shards()
+        """Writes the rows whose pixels are stored already."""
+        donors = self.survey.donors
+        open_shards = self._new_shards()
         if not donors:
             return
         with open_shards() as shards, Progress("Copying", len(donors), "scenes") as progress:
@@ -185,17 +198,23 @@ class _Update:
                 progress.update()
 
     def make_rows(self, spread: Spread) -> None:
-        photos, maker, todo, open_shards = self.photos, self.maker, self.survey.todo, self._new_shards()
+        """Makes and writes the rows that are still to do."""
+        # ``work`` may be sent to other processes, so it holds these and not ``self``.
+        photos = self.photos
+        maker = self.maker
+        todo = self.survey.todo
+        open_shards = self._new_shards()
         sources = {index: self.survey.sources[index] for index in todo}
         done_before = len(self.indices) - len(todo)
 
         def work() -> None:
-            mine, done = ranks.share(todo), done_before // ranks.world()
-            doing = maker.description
+            share = ranks.share(todo)
+            done = done_before // ranks.world()
+            title = maker.description
             if ranks.joined():
-                doing += f", in the first of {ranks.world()} processes"
-            with open_shards() as shards, Progress(doing, done + len(mine), "photos", done) as progress:
-                for index, row in zip(mine, maker.rows(mine), strict=True):
+                title += f", in the first of {ranks.world()} processes"
+            with open_shards() as shards, Progress(title, done + len(share), "photos", done) as progress:
+                for index, row in zip(share, maker.rows(share), strict=True):
                     if isinstance(row, UnreadableImage):
                         reason = row.reason if row.path == photos.path(index) else f"{row.path}: {row.reason}"
                         checksum = json.loads(sources[index])["photo"]

@@ -24,7 +24,9 @@ class Shards:
     """
 
     def __init__(self, path: Path, after: int, sources_now: Callable[[list[str]], list[str]]) -> None:
-        self.path, self._after, self._sources_now = path, after, sources_now
+        self.path = path
+        self._after = after
+        self._sources_now = sources_now
         self._start_shard()
 
     def __enter__(self) -> Self:
@@ -34,7 +36,8 @@ class Shards:
         self._close_shard()
 
     def add(self, row: Row, source: str) -> None:
-        self._rows.append(row | {"source": source, "written": max(time.time_ns(), self._after + 1)})
+        written = max(time.time_ns(), self._after + 1)
+        self._rows.append({**row, "source": source, "written": written})
         self._bytes += sum(len(value) for value in row.values() if isinstance(value, bytes))
         if self._bytes > SHARD_BYTES or time.monotonic() - self._opened > SHARD_SECONDS:
             self._close_shard()
@@ -46,11 +49,13 @@ class Shards:
     def _start_shard(self) -> None:
         self._rows: list[Row] = []
         self._unreadable: dict[str, dict[str, str]] = {}
-        self._bytes, self._opened = 0, time.monotonic()
+        self._bytes = 0
+        self._opened = time.monotonic()
 
     def _close_shard(self) -> None:
         sound_rows = []
-        for row, source in zip(self._rows, self._sources_now([row["key"] for row in self._rows]), strict=True):
+        present_sources = self._sources_now([row["key"] for row in self._rows])
+        for row, source in zip(self._rows, present_sources, strict=True):
             if source == row["source"]:
                 sound_rows.append(row)
             else:
