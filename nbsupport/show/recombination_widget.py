@@ -9,6 +9,7 @@ from typing import Any, get_args, get_type_hints
 
 import ipywidgets
 
+from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import Recombination
 from nbsupport.recombine.crops import Crop
 from nbsupport.segment.functions import function_name
@@ -92,10 +93,13 @@ def recombination_widget(store: SceneStore, start: Recombination | None = None) 
 
     def update() -> str:
         choice = first_choice | {control.name: control.value for control in controls}
-        for control in controls:
-            control.annotate("")
-        picture.layout.visibility = "hidden"  # if the choice is refused, the last picture would pass for its own
-        picture.show(_figure(store, scenes, choice))
+        try:
+            picture.show(_figure(store, scenes, choice))
+        except InputError:  # the last picture and its notes would pass for those of the refused choice
+            picture.layout.visibility = "hidden"
+            for control in controls:
+                control.annotate("")
+            raise
         picture.layout.visibility = None
         effects = Effects(store, scenes)
         for control in controls:

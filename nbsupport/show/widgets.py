@@ -116,7 +116,7 @@ def _text(text: str, colour: str = "black") -> Image.Image | None:
 def _arrange(parts: list[Image.Image | None], side_by_side: bool) -> Image.Image:
     """Returns the pictures one under another, or side by side in as many rows as the page needs."""
     pictures = [part for part in parts if part is not None]
-    corners = []
+    corners: list[tuple[int, int]] = []
     left = top = width = height = 0
     for picture in pictures:
         if corners and (not side_by_side or left + picture.width > _PAGE_WIDTH):

@@ -85,3 +85,10 @@ def test_a_widget_brings_its_picture_and_is_live_only_in_a_browser(world_store, 
     last_row = Image.open(io.BytesIO(widget.children[-1].children[-1].children[0].value)).convert("RGB")
     still = np.asarray(Image.open(io.BytesIO(bundle["image/png"])))
     assert np.array_equal(still[-last_row.height :, : last_row.width], last_row)
+
+
+def test_a_refused_choice_shows_its_cause_and_no_picture(world_store):
+    widget = Driven(world_store, pruning=0.001)
+    assert "no background" in widget.status.value and widget.picture.layout.visibility == "hidden"
+    widget.input("pruning").value = "0.8"
+    assert widget.picture.value and widget.picture.layout.visibility is None
