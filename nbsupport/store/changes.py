@@ -27,11 +27,11 @@ def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
     if photos.split == manifest["split"] and photos.listing() != manifest.get("listing"):
         if photos.drawn_from is None:
             changes["removed"] = sorted(row_of_key.keys() - set(photos.keys))
-        changes["added"] = _added(store, photos, row_of)
+        changes["added"] = _added_keys(store, photos, row_of)
     return {kind: keys for kind, keys in changes.items() if keys}
 
 
-def _added(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[str]:
+def _added_keys(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[str]:
     """Returns the keys of the photos that the store should have, and has not seen."""
     unseen = [index for index, key in enumerate(photos.keys) if index not in row_of and key not in store.unreadable]
     if not store._manifest.get("subset", True):
