@@ -117,7 +117,7 @@ def _table(
         cell |= seed_difference(values, ours[baseline] if baseline else values.iloc[:0], _grain(score, runs[place]))
         cell |= dict(zip(("published", "published_std"), theirs[place], strict=True))
         cell["published_difference"] = theirs[place][0] - theirs[baseline][0] if baseline else np.nan
-        notes = [run._added()["notes"].get(score) for run in runs[place]]
+        notes = [run.kept_scores()["notes"].get(score) for run in runs[place]]
         cell |= {"digits": _scale(score)[1], "note": next(filter(None, notes), "")}
         cell["measured_on"] = " or ".join(dict.fromkeys(str(basis) for _, basis in bases[place] if basis))
         cell["caution"] = _caution(bases[place], bases[baseline] if baseline else [], fingerprints)

@@ -50,7 +50,7 @@ class Run:
             raise InputError(f"The run in {self.folder} is unfinished. Rerun its notebook to continue it.")
         return self.epochs[-1]["accuracy"]
 
-    def _added(self) -> dict[str, Any]:
+    def kept_scores(self) -> dict[str, Any]:
         """Returns what ``scores.json`` holds. Format 1 did not say what a score was measured on."""
         added: dict[str, Any] = {"scores": {}, "notes": {}, "measured_on": {}, "earlier": []}
         if (path := self.folder / SCORES).exists():
@@ -60,7 +60,7 @@ class Run:
     @property
     def scores(self) -> dict[str, float | None]:
         """The last epoch's metrics, and what later notebooks measured of the model. None is undefined."""
-        return self.epochs[-1] | self._added()["scores"] if self.finished else {}
+        return self.epochs[-1] | self.kept_scores()["scores"] if self.finished else {}
 
 
 def add_scores(
@@ -74,7 +74,7 @@ def add_scores(
 
     The scores that these replace, and the ``outdated`` ones, move to the file's list of ``earlier`` scores.
     """
-    added = run._added()
+    added = run.kept_scores()
     values = {name: None if math.isnan(value) else float(value) for name, value in scores.items()}
     notes, measured_on = notes or {}, measured_on or {}
     for name in [name for name in added["scores"] if name in values or name in outdated]:

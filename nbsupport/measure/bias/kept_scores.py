@@ -43,7 +43,7 @@ def score_bases(run: Run) -> dict[str, Basis | None]:
     if not run.finished:
         return {}
     validation = Basis(int(run.epochs[-1]["evaluated"]), fingerprint=run.settings.get("validation"))
-    added = run._added()
+    added = run.kept_scores()
     bases: dict[str, Basis | None] = dict.fromkeys(run.epochs[-1], validation)
     for score in added["scores"]:
         stated = added["measured_on"].get(score)
