@@ -9,8 +9,9 @@ import pytest
 
 from nbsupport import InputError
 from nbsupport.cli.done import judge
-from nbsupport.cli.jobs import plan_jobs, read_params
+from nbsupport.cli.jobs import plan_jobs
 from nbsupport.cli.main import main
+from nbsupport.cli.presets import read_params
 from nbsupport.runs import check_parameters, load_experiment, project_path
 
 ROOT = Path(__file__).parents[1]

@@ -5,6 +5,7 @@ import argparse
 from nbsupport.measure import audit
 from nbsupport.show.biases import save_report
 
+_BENCHMARKS = ("imagenet9", "counteranimal")
 _PASSED_ON = (
     "studies",
     "max_photos",
@@ -21,13 +22,11 @@ _PASSED_ON = (
 
 def run_audit(arguments: argparse.Namespace) -> None:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    report = audit(
-        {name: name for name in arguments.models},
-        arguments.store,
-        benchmarks={name: given[name] for name in ("imagenet9", "counteranimal") if name in given},
-        folder=arguments.out,
-        **{name: given[name] for name in _PASSED_ON if name in given},
-    )
+    models = {name: name for name in arguments.models}
+    benchmarks = {name: given[name] for name in _BENCHMARKS if name in given}
+    options = {name: given[name] for name in _PASSED_ON if name in given}  # the others keep audit's defaults
+    report = audit(models, arguments.store, benchmarks=benchmarks, folder=arguments.out, **options)
     folder = save_report(report, arguments.out)
-    print("In percent (focus: as a ratio), with 95% intervals", report.overview().to_string(), sep="\n")
+    print("In percent (focus: as a ratio), with 95% intervals")
+    print(report.overview().to_string())
     print(f"Tables and figures are in {folder}")

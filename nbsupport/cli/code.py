@@ -8,8 +8,8 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from nbsupport.cli.disk import signature
-from nbsupport.runs.cells import statements
+from nbsupport.cli.signature import signature
+from nbsupport.runs.cells import parse
 from nbsupport.runs.records import versions
 
 _PACKAGE = Path(__file__).parents[1]
@@ -33,9 +33,13 @@ def package_digest() -> str:
 
 def libraries(cells: list[str]) -> dict[str, str]:
     """Returns the versions of the main libraries, and a signature of each installed one that the cells import."""
-    main = {name: version for name, version in versions().items() if name != "platform"}  # nodes may differ in that
-    files = {name: _installed_file(name) for name in _imports(cells)}
-    return {name: signature([file]) for name, file in files.items() if file} | main
+    states = {}
+    for name in _imports(cells):
+        if file := _installed_file(name):
+            states[name] = signature(file)
+    states.update(versions())
+    del states["platform"]  # the nodes of a cluster may differ in that
+    return states
 
 
 def unknown_code(cells: list[str]) -> str | None:
@@ -43,23 +47,25 @@ def unknown_code(cells: list[str]) -> str | None:
     for name in _imports(cells):
         if not _installed_file(name):
             return f"import {name}"
-    return next((match[0].strip() for cell in cells if (match := _RUNS_OTHER_CODE.search(cell))), None)
+    match = _RUNS_OTHER_CODE.search("\n".join(cells))
+    return match[0].strip() if match else None
 
 
 def _imports(cells: list[str]) -> list[str]:
     """Returns the top-level names of the imported modules, without this package and Python's own."""
     modules = []
-    for node in (node for cell in cells for statement in statements(cell) for node in ast.walk(statement)):
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            modules.append(node.module)
+    for cell in cells:
+        for node in ast.walk(parse(cell)):
+            if isinstance(node, ast.Import):
+                modules += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                modules.append(node.module)
     names = {module.partition(".")[0] for module in modules} - {"nbsupport"}
     return sorted(name for name in names if name not in sys.stdlib_module_names or _lies_here(name))
 
 
 def _lies_here(name: str) -> bool:
-    """Whether the kernel will find a module of that name in its working directory."""
+    """Returns whether the kernel will find a module of that name in its working directory."""
     module = PathFinder.find_spec(name, [str(Path.cwd())])
     return module is not None and module.origin is not None
 
@@ -67,5 +73,7 @@ def _lies_here(name: str) -> bool:
 def _installed_file(name: str) -> Path | None:
     """Returns the first file of an installed library, and None for a module of the user's."""
     module = None if _lies_here(name) else find_spec(name)
-    file = Path(module.origin) if module and module.origin else None
-    return file if file and {"site-packages", "dist-packages"} & set(file.parts) else None
+    if module is None or module.origin is None:
+        return None
+    file = Path(module.origin)
+    return file if "site-packages" in file.parts or "dist-packages" in file.parts else None

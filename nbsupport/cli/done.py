@@ -2,15 +2,18 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nbsupport.cli.code import libraries, package_digest, unknown_code
-from nbsupport.cli.disk import leaves, reads, signature
 from nbsupport.cli.executed import is_edited, is_whole, read_notebook, seal_of
-from nbsupport.cli.jobs import Job, cell_sources
+from nbsupport.cli.jobs import Job
+from nbsupport.cli.paths import is_report, leaves, reads
+from nbsupport.cli.signature import signature
 from nbsupport.identity.parts import Identity, identify
 from nbsupport.plumbing.errors import some
 from nbsupport.plumbing.files import digest
+from nbsupport.runs.cells import cell_sources
 
 VERSION = 1
 
@@ -34,11 +37,11 @@ def judge(job: Job) -> Verdict:
 
 def outputs(job: Job) -> dict[str, str]:
     """Returns a signature of each thing that the job leaves on disk."""
-    return {_as_text(path): signature([path]) for path in leaves(job)}
+    return _signatures(leaves(job))
 
 
-def _as_text(path: os.PathLike[str]) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+def _signatures(paths: list[Path]) -> dict[str, str]:
+    return {os.fsencode(path).decode(errors="backslashreplace"): signature(path) for path in paths}
 
 
 def _identify(job: Job) -> Identity:
@@ -49,11 +52,12 @@ def _identify(job: Job) -> Identity:
         package=package_digest(),
         libraries=libraries(cell_sources(job.notebook, kind="code")),
         parameters={name: repr(job[name]) for name in job.defaults if name != "force"},
-        inputs={_as_text(path): signature([path]) for path in reads(job)},
+        inputs=_signatures(reads(job)),
     )
 
 
 def _why_again(job: Job, identity: Identity, executed: Any) -> str | None:
+    """Returns why the executed notebook cannot be reused, or None if it can."""
     seal = seal_of(executed)
     if job.forced_at is not None:
         return "it is forced"
@@ -69,8 +73,9 @@ def _why_again(job: Job, identity: Identity, executed: Any) -> str | None:
         return f"its notebook runs code whose changes cannot be seen ({code})"
     if computed := [name for name in job.defaults if job[name] is ...]:
         return f"its notebook computes {some(computed)}, so what it reads is not known"
-    if job.notebook.stem == "09_report":
+    if is_report(job):
         return "a report is always made anew"
-    before, now = seal["outputs"], outputs(job)
+    before = seal["outputs"]
+    now = outputs(job)
     changed = sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
     return f"what it made has changed ({some(changed, most=3)})" if changed else None

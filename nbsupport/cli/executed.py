@@ -29,17 +29,18 @@ def seal_of(notebook: Any) -> dict[str, Any]:
 
 
 def is_whole(notebook: Any) -> bool:
-    """Whether the notebook ran to its end."""
+    """Returns whether the notebook ran to its end."""
     return "outputs" in seal_of(notebook)
 
 
 def cells_digest(notebook: Any, without: tuple[str, ...] = (_ADDED_ON_FAILURE,)) -> str:
     """Returns a hash of the text of the cells, but for those with one of the tags ``without``."""
-    return digest([cell.source for cell in notebook.cells if set(without).isdisjoint(cell.metadata.get("tags", []))])
+    cells = [cell for cell in notebook.cells if set(without).isdisjoint(cell.metadata.get("tags", []))]
+    return digest([cell.source for cell in cells])
 
 
 def is_edited(notebook: Any, job: Job) -> bool:
-    """Whether someone may have changed the cells of an executed notebook."""
+    """Returns whether someone may have changed the cells of an executed notebook."""
     if "cells" in seal_of(notebook):
         return seal_of(notebook)["cells"] != cells_digest(notebook)
     # The first release did not note its cells, so they can only be held against the project's notebook.

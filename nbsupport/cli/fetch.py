@@ -1,64 +1,77 @@
 """``nbsupport fetch``: downloads what some jobs will load, for nodes without internet."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-import torch
-
-from nbsupport.cli.disk import model_names
 from nbsupport.cli.jobs import Job
+from nbsupport.cli.paths import model_names
 from nbsupport.measure import named_model
 from nbsupport.photos import locate_data
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import get_studies
-from nbsupport.segment.back_ends import back_end, painter
-from nbsupport.segment.plain_infill import PLAIN_INFILLS
-from nbsupport.segment.settings import PAINTING, Segmentation, resolve
+from nbsupport.segment.back_ends import weights_to_load
+from nbsupport.segment.settings import PAINTING, resolve
 
-Download = tuple[str, Callable[[], object]]
-_CPU = torch.device("cpu")
+Loaders = dict[str, Callable[[], object]]  # what is fetched -> the call that loads it
 
 
 def fetch_for(jobs: Sequence[Job]) -> None:
-    """Each model is loaded once, by the code that the job uses. So it is known to be whole, and in the right cache."""
-    downloads, failures = dict(download for job in jobs for download in _downloads(job, jobs)), []
-    for name, load in downloads.items():
+    """Loads each model once, by the code that the job uses. So it is known to be whole, and in the right cache."""
+    loaders = loaders_for(jobs)
+    failures = []
+    for name, load in loaders.items():
         print(f"Fetching {name}", flush=True)
         try:
             load()
         except InputError as error:
             failures.append(str(error))
     if failures:
-        raise InputError("\n  ".join([f"{len(failures)} of {len(downloads)} could not be fetched.", *failures]))
-    print(f"All {len(downloads)} are here. Where there is no internet, set HF_HUB_OFFLINE=1.")
+        raise InputError("\n  ".join([f"{len(failures)} of {len(loaders)} could not be fetched.", *failures]))
+    print(f"All {len(loaders)} are here. Where there is no internet, set HF_HUB_OFFLINE=1.")
 
 
-def _downloads(job: Job, jobs: Sequence[Job]) -> Iterator[Download]:
-    if job["data"] == "imagenette":
-        yield f"Imagenette for {job.out}", partial(locate_data, "imagenette", job.out)
-    for name in model_names(job):
-        untrained = name == job["model"] and "model_arguments" in job.defaults and not job["pretrained"]
-        if not (untrained or name.startswith("run:")):
-            yield name, partial(named_model, name)
-    if job.notebook.stem[:2] == "00":
-        yield from _back_ends(resolve("fast", {}), detecting=True)
-    if "segmentation" in job.defaults and (job["show_detector"] or not job["fornet"]):
-        detecting = job["show_detector"] or not (job["masks"] or job["data"] == "synthetic")
-        yield from _back_ends(resolve(job["preset"], job["segmentation"]), detecting)
-    if "own_studies" in job.defaults:
-        maker = next((other for other in jobs if "segmentation" in other.defaults and other.out == job.out), None)
-        preset, made = (maker["preset"], maker["segmentation"]) if maker else ("fast", {})
-        studies = get_studies(job["studies"], job["own_studies"], **job["recombination"])
-        for changes in (arm.segmentation for study in studies.values() for arm in study.values() if arm.segmentation):
-            yield from _back_ends(resolve(preset, made | changes), detecting=bool(changes.keys() - PAINTING))
+def loaders_for(jobs: Sequence[Job]) -> Loaders:
+    """Returns all that the jobs download, each with the call that loads it."""
+    loaders: Loaders = {}
+    for job in jobs:
+        if job["data"] == "imagenette":
+            loaders[f"Imagenette for {job.out}"] = partial(locate_data, "imagenette", job.out)
+        loaders.update(_classifiers(job))
+        if job.is_tour:
+            loaders.update(weights_to_load(resolve("fast", {}), detecting=True))
+        if job.has("segmentation"):
+            loaders.update(_for_segmentation(job))
+        if job.has("own_studies"):
+            loaders.update(_for_varied_stores(job, jobs))
+    return loaders
 
 
-def _back_ends(settings: Segmentation, detecting: bool) -> Iterator[Download]:
-    if settings.infill not in PLAIN_INFILLS:
-        name = settings.infill_weights if settings.infill == "attentive_eraser" else settings.infill
-        yield name, partial(painter, settings, _CPU)
-    if detecting:
-        yield settings.detector_weights, lambda: back_end(settings.detector)(settings, _CPU)
-        yield settings.segmenter_weights, lambda: back_end(settings.segmenter)(settings, _CPU)
-        for judge in settings.judges if settings.candidates > 1 else ():
-            yield judge, partial(named_model, judge)
+def _classifiers(job: Job) -> Loaders:
+    names = [name for name in model_names(job) if not name.startswith("run:")]
+    trains_from_scratch = job.has("model_arguments") and not job["pretrained"]
+    if trains_from_scratch and job["model"] in names:
+        names.remove(job["model"])
+    return {name: partial(named_model, name) for name in names}
+
+
+def _for_segmentation(job: Job) -> Loaders:
+    if job["fornet"] and not job["show_detector"]:
+        return {}
+    has_masks = job["masks"] or job["data"] == "synthetic"
+    settings = resolve(job["preset"], job["segmentation"])
+    return weights_to_load(settings, detecting=job["show_detector"] or not has_masks)
+
+
+def _for_varied_stores(job: Job, jobs: Sequence[Job]) -> Loaders:
+    """Returns the loaders for the arms that change the segmentation. They start from that of the job's store."""
+    maker = next((other for other in jobs if other.has("segmentation") and other.out == job.out), None)
+    preset = maker["preset"] if maker else "fast"
+    segmentation = maker["segmentation"] if maker else {}
+    loaders: Loaders = {}
+    for arms in get_studies(job["studies"], job["own_studies"], **job["recombination"]).values():
+        for arm in arms.values():
+            if arm.segmentation:
+                settings = resolve(preset, segmentation | arm.segmentation)
+                keeps_masks = arm.segmentation.keys() <= PAINTING
+                loaders.update(weights_to_load(settings, detecting=not keeps_masks))
+    return loaders

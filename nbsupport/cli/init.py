@@ -10,11 +10,16 @@ _PATTERNS = ("notebooks/[!.]*.ipynb", "params/*/[!.]*.yaml", "docs/[!.]*.md", "d
 
 
 def init_project(folder: Path) -> None:
-    """Never overwrites a file."""
+    """Copies the files into ``folder``, and overwrites none."""
     source = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
-    folder, kept = folder.expanduser(), []
-    for path in sorted(path for pattern in _PATTERNS for path in source.glob(pattern)):
-        if not (target := folder / path.relative_to(source)).exists():
+    folder = folder.expanduser()
+    files: list[Path] = []
+    for pattern in _PATTERNS:
+        files += source.glob(pattern)
+    kept = []
+    for path in sorted(files):
+        target = folder / path.relative_to(source)
+        if not target.exists():
             with atomic(target) as temporary:
                 temporary.write_bytes(path.read_bytes())
         elif not target.is_file() or target.read_bytes() != path.read_bytes():

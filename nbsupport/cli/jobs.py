@@ -1,36 +1,54 @@
-"""From parameter files to jobs: one execution of a notebook for each file, or for each of its variants."""
+"""From presets to jobs: one execution of a notebook for each file, or for each of its variants."""
 
 import json
 import os
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nbsupport.cli.presets import Variant, merged, preset_files, read_variants
 from nbsupport.identity.reuse import FORCED_AT
 from nbsupport.plumbing.checks import NonNegative, checked
 from nbsupport.plumbing.errors import InputError, unknown_name
-from nbsupport.plumbing.texts import MOST_YAML_CHARACTERS, check_utf8, parse_yaml, read_text
+from nbsupport.plumbing.texts import check_utf8
+from nbsupport.runs.cells import cell_sources
 from nbsupport.runs.experiments import experiment_path
 from nbsupport.runs.parameter_types import Parameter
-from nbsupport.runs.parameters import declared_parameters
-
-_MOST_VARIANTS = 1000
+from nbsupport.runs.parameters import declared_parameters, named_notebook
 
 
 @dataclass(frozen=True)
 class Job:
-    name: str  # the file's, and the variant's
+    name: str  # the preset's, and the variant's
+    preset: Path
     notebook: Path
-    parameters: dict[str, Any]
-    defaults: dict[str, Any]
+    parameters: dict[str, Any]  # those that papermill is given
+    defaults: dict[str, Any]  # all that the notebook has; ``...`` for one that its first cell computes
     forced_at: float | None = None  # when the command was given; a job that SLURM requeues keeps it
 
     def __getitem__(self, name: str) -> Any:
-        """A parameter as the notebook will see it; None if it has no such one."""
+        """Returns a parameter as the notebook will see it, or None if it has no such parameter."""
         return self.parameters.get(name, self.defaults.get(name))
+
+    def has(self, name: str) -> bool:
+        """Returns whether the notebook has that parameter."""
+        return name in self.defaults
+
+    def texts(self, *names: str) -> list[str]:
+        """Returns the texts that these parameters hold, also inside lists and dictionaries."""
+        return _texts_in([self[name] for name in names])
+
+    def changed(self, **changes: Any) -> "Job":
+        """Returns the job with these values, as far as its notebook has such parameters."""
+        known = {name: value for name, value in changes.items() if self.has(name)}
+        return replace(self, parameters=self.parameters | known)
+
+    @property
+    def is_tour(self) -> bool:
+        """Whether this is the tour, under any file name. Its parameters do not tell what it loads and makes."""
+        return named_notebook(cell_sources(self.notebook, kind="code")) == "00_tour"
 
     @property
     def out(self) -> Path:
@@ -46,30 +64,6 @@ class Job:
         return self.out / "notebooks" / f"{self.name}~unfinished.ipynb"
 
 
-@dataclass(frozen=True)
-class _Variant:
-    file: Path
-    name: str  # empty for a file without variants
-    values: dict[str, Any]
-    texts: dict[str, Any]  # the same, with every value as it was typed
-
-
-def read_params(path: Path, as_typed: bool = False) -> dict[str, Any]:
-    parameters = parse_yaml(read_text(path, most_bytes=MOST_YAML_CHARACTERS), path, as_typed) or {}
-    if not isinstance(parameters, dict):
-        raise InputError(f"{path} should hold lines of the form 'name: value'.")
-    return parameters
-
-
-def cell_sources(notebook: Path, kind: str | None = None) -> list[str]:
-    """Returns the text of the notebook's cells, or of those of one kind, such as ``code``."""
-    try:
-        cells = json.loads(notebook.read_bytes())["cells"]
-        return ["".join(cell["source"]) for cell in cells if kind in (None, cell["cell_type"])]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot read the notebook {notebook}: {error}") from error
-
-
 def plan_jobs(
     params: Sequence[Path],
     data: str | None = None,
@@ -78,36 +72,58 @@ def plan_jobs(
     changes: Mapping[str, Any] | None = None,
     force: bool = False,
 ) -> list[Job]:
-    """``03_imagenet_training.yaml`` and ``03_imagenet_training.vit.yaml`` both run that notebook.
+    """Returns the jobs of these presets, or folders of presets, with their parameters checked.
 
-    Of a file with variants, only ``variants`` are taken, if any are named. ``changes`` go to each notebook that has
-    such a parameter; a text among them is read as one from the command line.
+    ``03_imagenet_training.yaml`` and ``03_imagenet_training.vit.yaml`` both run that notebook. Of a file with
+    variants, only ``variants`` are taken, if any are named. ``changes`` go to each notebook that has such a
+    parameter; a text among them is read as one from the command line.
     """
-    files, changes = dict.fromkeys(file for path in params for file in _files(path)), changes or {}
-    listed = [variant for file in files for variant in _read_variants(file)]
-    names = dict.fromkeys(variant.name for variant in listed if variant.name)
-    if strangers := [name for name in variants if name not in names]:
-        raise unknown_name("variant", strangers[0], names)
-    jobs = [_job(variant, changes, out) for variant in listed if not variants or variant.name in ("", *variants)]
-    known = dict.fromkeys(name for job in jobs for name in job.defaults)
-    if strangers := [name for name in changes if name not in known]:
-        raise unknown_name("parameter", strangers[0], known)
+    changes = changes or {}
+    jobs = [_job(variant, changes, out) for variant in _chosen_variants(params, variants)]
+    known_parameters: dict[str, Any] = {}
+    for job in jobs:
+        known_parameters.update(job.defaults)
+    _check_known("parameter", changes, known_parameters)
     if data is not None:
         jobs = _with_data(jobs, data)
     for job in jobs:
         _check_texts(job)
-    forced_at = time_of_command()
-    return [_forced(job, forced_at) if force or job["force"] is True else job for job in jobs]
+    # The environment gives the time of a forced command that is to be continued.
+    forced_at = checked(FORCED_AT, os.environ.get(FORCED_AT, time.time()), NonNegative)
+    for number, job in enumerate(jobs):
+        if force or job["force"] is True:
+            jobs[number] = replace(job.changed(force=True), forced_at=forced_at)
+    return jobs
 
 
-def time_of_command() -> float:
-    """Returns the present time, unless the environment gives that of a forced command which is to be continued."""
-    return checked(FORCED_AT, os.environ.get(FORCED_AT, time.time()), NonNegative)
+def _texts_in(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list):
+        return [value] if isinstance(value, str) and value else []
+    texts = []
+    for entry in value:
+        texts += _texts_in(entry)
+    return texts
 
 
-def _forced(job: Job, forced_at: float) -> Job:
-    parameters = job.parameters | {"force": True} if "force" in job.defaults else job.parameters
-    return replace(job, parameters=parameters, forced_at=forced_at)
+def _chosen_variants(params: Sequence[Path], names: Sequence[str]) -> list[Variant]:
+    files = []
+    for path in params:
+        files += preset_files(path)
+    variants = []
+    for file in dict.fromkeys(files):
+        variants += read_variants(file)
+    _check_known("variant", names, dict.fromkeys(variant.name for variant in variants if variant.name))
+    if not names:
+        return variants
+    return [variant for variant in variants if variant.name in ("", *names)]
+
+
+def _check_known(kind: str, names: Iterable[str], known: Mapping[str, Any]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown_name(kind, name, known)
 
 
 def _check_texts(job: Job) -> None:
@@ -115,81 +131,43 @@ def _check_texts(job: Job) -> None:
     check_utf8("The notebook", str(job.notebook))
     check_utf8("A preset's name", job.name)
     for name, value in job.parameters.items():
-        check_utf8(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+        check_utf8(name, text)
     if isinstance(job["experiment"], str):
-        experiment_path(job.out, job["experiment"])
+        experiment_path(job.out, job["experiment"])  # refuses a name that no file can have
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"There is no {path} in {Path.cwd()}. `nbsupport init` copies the presets into a folder.")
-    if not path.is_dir():
-        return [path]
-    files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
-    if not files:
-        raise InputError(f"{path} holds no .yaml file.")
-    return files
-
-
-def _read_variants(file: Path) -> list[_Variant]:
-    values = _variants(file, read_params(file))
-    texts = _variants(file, read_params(file, as_typed=True))
-    return [_Variant(file, name, values[name], texts[name]) for name in values]
-
-
-def _variants(file: Path, common: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each variant's parameters; a file without any has the one variant ``""``."""
-    variants = common.pop("variants", None)
-    if variants is None:
-        return {"": common}
-    if not (variants and isinstance(variants, dict) and all(isinstance(v, dict | None) for v in variants.values())):
-        raise InputError(f"{file}: variants should give each a name and its changes, as in 'long: {{epochs: 600}}'.")
-    if len(variants) > _MOST_VARIANTS:
-        raise InputError(f"{file} has {len(variants):,} variants, and the limit is {_MOST_VARIANTS:,}.")
-    if strange := [name for name in variants if not re.fullmatch(r"\w[\w .,=+-]*", name)]:
-        raise InputError(f"{file}: the variant {strange[0]!r} names a file, so use letters, digits and _ . , = + -.")
-    return {name: _merged(common, own or {}) for name, own in variants.items()}
-
-
-def _merged(common: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    both = [name for name in own if isinstance(own[name], dict) and isinstance(common.get(name), dict)]
-    return {**common, **own} | {name: _merged(common[name], own[name]) for name in both}
-
-
-def _parameters(variant: _Variant, changes: Mapping[str, Any], declared: Mapping[str, Parameter]) -> dict[str, Any]:
-    """Returns the variant's parameters with those of ``changes`` that the notebook has, each in its type."""
-    given = {}
-    for name in variant.values:
-        if name not in declared:
-            raise unknown_name("parameter", name, declared)
-        given[name] = variant.texts[name] if declared[name].holds_text else variant.values[name]
-    if given.get("output_dir") is None:
-        given.pop("output_dir", None)
-    changed = {
-        name: declared[name].from_command_line(value) if isinstance(value, str) else value
-        for name, value in changes.items()
-        if name in declared
-    }
-    return {name: declared[name].convert(value) for name, value in _merged(given, changed).items()}
-
-
-def _job(variant: _Variant, changes: Mapping[str, Any], out: Path | None) -> Job:
-    file, notebook = variant.file, _notebook_for(variant.file)
+def _job(variant: Variant, changes: Mapping[str, Any], out: Path | None) -> Job:
+    file = variant.file
+    notebook = _notebook_for(file)
     declared = declared_parameters(cell_sources(notebook, kind="code"), notebook.stem)
     try:
         parameters = _parameters(variant, changes, declared)
     except InputError as error:
-        where = f"{file}, variant {variant.name}" if variant.name else file
-        raise InputError(f"{where}: {error}") from None
+        place = f"{file}, variant {variant.name}" if variant.name else file
+        raise InputError(f"{place}: {error}") from None
     defaults = {name: _default(parameter, notebook) for name, parameter in declared.items()}
-    folder = Path(parameters.get("output_dir") or Path("outputs", file.resolve().parent.name))
-    if out:  # in place of outputs/<name>, so that presets which keep data sets apart under it still do
-        folder = out.joinpath(*folder.parts[2:]) if folder.parts[:1] == ("outputs",) else out
-    parameters["output_dir"] = str(folder)
+    parameters["output_dir"] = str(_output_folder(file, parameters.get("output_dir"), out))
     if variant.name and "experiment" in defaults:
-        parameters["experiment"] = f"{parameters.get('experiment', defaults['experiment'])}-{variant.name}"
+        experiment = parameters.get("experiment", defaults["experiment"])
+        parameters["experiment"] = f"{experiment}-{variant.name}"
     name = f"{file.stem}.{variant.name}" if variant.name else file.stem
-    return Job(name, notebook, parameters, defaults)
+    return Job(name, file, notebook, parameters, defaults)
+
+
+def _parameters(variant: Variant, changes: Mapping[str, Any], declared: Mapping[str, Parameter]) -> dict[str, Any]:
+    """Returns the variant's parameters with those of ``changes`` that the notebook has, each in its type."""
+    _check_known("parameter", variant.values, declared)
+    given = {}
+    for name in variant.values:
+        given[name] = variant.texts[name] if declared[name].holds_text else variant.values[name]
+    if given.get("output_dir") is None:
+        given.pop("output_dir", None)
+    changed = {}
+    for name, value in changes.items():
+        if name in declared:
+            changed[name] = declared[name].from_command_line(value) if isinstance(value, str) else value
+    return {name: declared[name].convert(value) for name, value in merged(given, changed).items()}
 
 
 def _default(parameter: Parameter, notebook: Path) -> Any:
@@ -200,25 +178,44 @@ def _default(parameter: Parameter, notebook: Path) -> Any:
         raise InputError(f"{notebook}: {error}") from None
 
 
+def _output_folder(file: Path, output_dir: str | None, out: Path | None) -> Path:
+    """Returns the job's folder. ``out`` replaces ``outputs/<name>``, so that data sets kept apart under it stay so."""
+    folder = Path(output_dir) if output_dir else Path("outputs", file.resolve().parent.name)
+    if out is None:
+        return folder
+    if folder.parts[:1] == ("outputs",):
+        return out.joinpath(*folder.parts[2:])
+    return out
+
+
 def _notebook_for(file: Path) -> Path:
-    """From the nearest ``notebooks`` folder above the file, or else the one in the working directory."""
+    """Returns the preset's notebook, from the nearest ``notebooks`` folder above it, or else the working directory."""
+    name = file.name.partition(".")[0]
     for root in (*file.resolve().parents, Path.cwd()):
-        if notebooks := {path.stem: path for path in sorted((root / "notebooks").glob("[0-9]*.ipynb"))}:
-            if (name := file.name.partition(".")[0]) not in notebooks:
-                raise InputError(f"{file} is not named after a notebook. {unknown_name('notebook', name, notebooks)}")
+        notebooks = {path.stem: path for path in sorted((root / "notebooks").glob("[0-9]*.ipynb"))}
+        if name in notebooks:
             return notebooks[name]
+        if notebooks:
+            raise InputError(f"{file} is not named after a notebook. {unknown_name('notebook', name, notebooks)}")
     raise InputError(f"There is no notebooks folder above {file}, nor in {Path.cwd()}.")
 
 
 def _with_data(jobs: list[Job], data: str) -> list[Job]:
-    """``data`` holds the jobs' data sets under their names; or else it is the first, and others may lie beside it."""
-    given, names = Path(data).expanduser(), [Path(job["data"]).name for job in jobs if job["data"]]
-    holds = any((given / name).exists() for name in names if not name.startswith("synthetic"))
+    """Returns the jobs on ``data``, which holds their data sets under their names, or else is the first of them.
 
-    def place(job: Job) -> Job:
+    In that case, the others may lie beside it.
+    """
+    given = Path(data).expanduser()
+    names = [Path(job["data"]).name for job in jobs if job["data"]]
+    holds_data_sets = any((given / name).exists() for name in names if not name.startswith("synthetic"))
+    parent = given if holds_data_sets else given.parent
+
+    def on_data(job: Job) -> Job:
         name = Path(job["data"]).name
-        found = (given if holds else given.parent) / name
-        there = data if name == names[0] and not holds else str(found) if found.exists() else job["data"]
-        return replace(job, parameters=job.parameters | {"data": there})
+        if name == names[0] and not holds_data_sets:
+            return job.changed(data=data)
+        if (parent / name).exists():
+            return job.changed(data=str(parent / name))
+        return job
 
-    return [place(job) if job["data"] else job for job in jobs]
+    return [on_data(job) if job["data"] else job for job in jobs]

@@ -20,22 +20,47 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nbsupport", description="ForAug and LLB, as notebooks.")
     commands = parser.add_subparsers(dest="command", required=True)
     init = commands.add_parser("init", help="copy the notebooks, presets and manual into a folder")
-    init.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: this one")
     run = commands.add_parser("run", help="execute notebooks with a parameter file, or with a folder of them in order")
     fetch = commands.add_parser("fetch", help="download the weights that those runs need, for nodes without internet")
-    for command in (run, fetch):
-        command.add_argument("params", nargs="+", type=Path, help="files named after their notebooks, or folders")
-        only, every = "of files with variants, only these", "set a parameter in every notebook that has it"
-        command.add_argument("--variants", nargs="+", default=(), metavar="NAME", help=only)
-        command.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help=every)
-    slurm = "submit the jobs, with sbatch's options: --slurm partition=gpu gpus_per_node=8 time=1440"
-    run.add_argument("--slurm", nargs="*", type=_option, metavar="NAME=VALUE", help=slurm)
-    run.add_argument("--dry-run", action="store_true", help="list the jobs, what they need and their cost; run none")
     demo = commands.add_parser("demo", help="run params/demo, saying first what it will use and for how long")
+    audit = commands.add_parser("audit", help="measure classifiers' background, focus, centre and size bias")
+
+    init.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: this one")
+    for command in (run, fetch):
+        _add_preset_arguments(command)
+    run.add_argument(
+        "--slurm",
+        nargs="*",
+        type=_option,
+        metavar="NAME=VALUE",
+        help="submit the jobs, with sbatch's options: --slurm partition=gpu gpus_per_node=8 time=1440",
+    )
+    run.add_argument("--dry-run", action="store_true", help="list the jobs, what they need and their cost; run none")
     for command in (run, fetch, demo):
         command.add_argument("--data", metavar="DIR", help="your photos, a folder of data sets, or 'imagenette'")
         command.add_argument("--out", metavar="DIR", type=Path, help="where results go, in place of outputs/<name>")
-    audit = commands.add_parser("audit", help="measure classifiers' background, focus, centre and size bias")
+    _add_audit_arguments(audit)
+    for command in (run, demo, audit):
+        command.add_argument(
+            "--force", action="store_true", help="redo what is done; it is kept until the new is whole"
+        )
+    return parser
+
+
+def _add_preset_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("params", nargs="+", type=Path, help="files named after their notebooks, or folders")
+    command.add_argument("--variants", nargs="+", default=(), metavar="NAME", help="of files with variants, only these")
+    command.add_argument(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter in every notebook that has it",
+    )
+
+
+def _add_audit_arguments(audit: argparse.ArgumentParser) -> None:
     audit.add_argument("models", nargs="+", metavar="MODEL", help="a timm, torchvision or Hugging Face name, or a run")
     audit.add_argument("store", type=Path, metavar="STORE", help="a scene store of validation photos")
     audit.add_argument("--out", metavar="DIR", type=Path, default=Path("outputs/audit"), help="default: %(default)s")
@@ -50,11 +75,6 @@ def _parser() -> argparse.ArgumentParser:
     audit.add_argument("--device", help="auto, cuda, mps or cpu")
     audit.add_argument("--processes", type=int, metavar="N", help="how many GPUs share the work")
     audit.add_argument("--batch-size", type=int, metavar="N", help="lower it if memory runs out")
-    for command in (run, demo, audit):
-        command.add_argument(
-            "--force", action="store_true", help="redo what is done; it is kept until the new is whole"
-        )
-    return parser
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -64,7 +84,8 @@ def _run(arguments: argparse.Namespace) -> None:
     from nbsupport.cli.run import run_jobs
     from nbsupport.cli.slurm import submit_jobs
 
-    changes, force = dict(arguments.p), arguments.command == "run" and arguments.force
+    changes = dict(arguments.p)
+    force = arguments.command == "run" and arguments.force
     jobs = plan_jobs(arguments.params, arguments.data, arguments.out, arguments.variants, changes, force)
     if arguments.command == "fetch":
         fetch_for(jobs)
@@ -77,6 +98,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8

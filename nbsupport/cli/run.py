@@ -26,40 +26,47 @@ from nbsupport.runs.project import STARTED_IN
 
 
 def run_jobs(jobs: Sequence[Job]) -> None:
-    """Relays what the notebooks print, and ends with what their cells tagged ``result`` said."""
+    """Runs the jobs in order, relays what they print, and ends with what their cells tagged ``result`` said."""
     for job in jobs:
         check_destination(job)
     if forced_at := next((job.forced_at for job in jobs if job.forced_at), None):
         say(f"If this is stopped, put {FORCED_AT}={forced_at} before the command, or it redoes everything once more.")
-    results, failures, whole = [], [], []
+    results = []
+    failures = []
+    whole_notebooks = []
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     for job in jobs:
         print(f"\n== {job.name}", flush=True)
-        started, verdict = time.monotonic(), judge(job)
+        started = time.monotonic()
+        verdict = judge(job)
         if verdict.done:
             say(f"Reusing {job.executed}: done before, with the same code, settings and inputs.")
             results.append(f"\n{job.name} (done before)\n{_result(verdict.done)}")
-            whole.append(job.executed)
+            whole_notebooks.append(job.executed)
             continue
         if verdict.why_again:
             say(f"Running {job.name} again: {verdict.why_again}.")
         try:
             executed = _execute(job, verdict.identity)
             results.append(f"\n{job.name} ({time.monotonic() - started:.0f} s)\n{_result(executed)}")
-            whole.append(job.executed)
+            whole_notebooks.append(job.executed)
         except InputError as error:
             failures.append(str(error))
             print(f"Failed: {error}", flush=True)
     print("\n== Results", *results, sep="\n", flush=True)
-    if whole:
-        print("\nThe executed notebooks, with their pictures:", *whole, sep="\n  ", flush=True)
+    if whole_notebooks:
+        print("\nThe executed notebooks, with their pictures:", *whole_notebooks, sep="\n  ", flush=True)
     if failures:
         raise InputError("\n  ".join([f"{len(failures)} of {len(jobs)} failed.", *failures]))
 
 
 def _result(executed: Any) -> str:
-    cells = [cell for cell in executed.cells if "result" in cell.metadata.get("tags", [])]
-    return "".join(output.text for cell in cells for output in cell.outputs if output.get("name") == "stdout").rstrip()
+    """Returns what the notebook's cells tagged ``result`` printed."""
+    printed = []
+    for cell in executed.cells:
+        if "result" in cell.metadata.get("tags", []):
+            printed += [output.text for output in cell.outputs if output.get("name") == "stdout"]
+    return "".join(printed).rstrip()
 
 
 def _execute(job: Job, identity: Identity) -> Any:
@@ -76,7 +83,8 @@ def _execute(job: Job, identity: Identity) -> Any:
                 stdout_file=sys.stdout,
                 stderr_file=sys.stderr,
             )
-        executed.metadata["nbsupport"] |= {"parts": identity.parts, "outputs": outputs(job)}
+        executed.metadata["nbsupport"]["parts"] = identity.parts
+        executed.metadata["nbsupport"]["outputs"] = outputs(job)
         _write(executed, job.executed, job)
         job.unfinished.unlink(missing_ok=True)
     except papermill.PapermillExecutionError as error:
@@ -84,8 +92,8 @@ def _execute(job: Job, identity: Identity) -> Any:
         raise _stopped(job, error.exec_count, cause) from None
     except DeadKernelError:
         code = [cell for cell in nbformat.read(job.unfinished, 4).cells if cell.cell_type == "code"]
-        number = sum(bool(cell.metadata.papermill.start_time) for cell in code)
-        raise _stopped(job, number, "Its kernel died, most often for lack of memory.") from None
+        started_cells = [cell for cell in code if cell.metadata.papermill.start_time]
+        raise _stopped(job, len(started_cells), "Its kernel died, most often for lack of memory.") from None
     except OSError as error:
         raise InputError(f"Cannot write {job.executed}: {error}") from error
     return executed
@@ -100,7 +108,7 @@ def _prepare(job: Job) -> None:
 
 
 def _for_papermill(path: Path) -> str:
-    """papermill takes a path for a format string, and the start of a relative one for a protocol."""
+    """Returns the path absolute and escaped: papermill takes it for a format string, and its start for a protocol."""
     return str(path.absolute()).replace("{", "{{").replace("}", "}}")
 
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import submitit
 from pydantic import Field
 
-from nbsupport.cli.disk import makes, needs
 from nbsupport.cli.done import judge
 from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job
+from nbsupport.cli.paths import waits_for
 from nbsupport.cli.run import run_jobs
 from nbsupport.plumbing.checks import Count, Nodes, Processes, checked
 from nbsupport.plumbing.errors import InputError
@@ -31,67 +31,77 @@ class _Requeued(submitit.helpers.Checkpointable):
 
 
 def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
-    """``options`` are sbatch's, but ``time`` is in minutes, and ``parts`` splits segmentation into an array."""
+    """Submits the jobs that are not done.
+
+    ``options`` are sbatch's, but ``time`` is in minutes, and ``parts`` splits segmentation into an array.
+    """
     options = {name.replace("-", "_"): value for name, value in options.items()}
     minutes = checked("time, in minutes,", options.pop("time", 1440), Count)
     parts = checked("parts", options.pop("parts", 1), Annotated[int, Field(ge=1, le=10_000)])
     nodes = checked("nodes", options.pop("nodes", 1), Nodes)
-    kind, colon, count = options.pop("gpus_per_node", "").rpartition(":")
-    gpus = checked("gpus_per_node", count, Processes) if count else None
+    gpu_kind, colon, gpu_count = options.pop("gpus_per_node", "").rpartition(":")  # as in h100:4
+    gpus = checked("gpus_per_node", gpu_count, Processes) if gpu_count else None
     for job in jobs:
         check_destination(job)
-    submitted: list[tuple[Job, str]] = []
+
+    submitted: dict[str, Job] = {}  # by SLURM's number
     for job in jobs:
-        job = _with(job, nodes=nodes if nodes > 1 else None, processes=gpus)
-        waits = [number for other, number in submitted if _reads(job, other)]
-        if not waits and job.executed.exists() and judge(job).done:
+        if nodes > 1:
+            job = job.changed(nodes=nodes)
+        if gpus:
+            job = job.changed(processes=gpus)
+        awaited = [number for number, earlier in submitted.items() if waits_for(job, earlier)]
+        if not awaited and job.executed.exists() and judge(job).done:
             print(f"{job.name}: done before")
             continue
-        machine = options | {"nodes": job["nodes"] or 1}
-        if gpus and "device" in job.defaults and not job["fornet"]:
-            machine["gpus_per_node"] = f"{kind}{colon}{job['processes'] or 1}"
-        if parts > 1 and "part" in job.defaults:
-            waits = [_submit(job, [_part(job, number, parts) for number in range(parts)], machine, minutes, waits)]
-        submitted.append((job, _submit(job, [job], machine, minutes, waits)))
+        sbatch_options: dict[str, Any] = {"requeue": True, "signal": _WARNING, **options}
+        sbatch_options["nodes"] = job["nodes"] or 1
+        if gpus and job.has("device") and not job["fornet"]:
+            sbatch_options["gpus_per_node"] = f"{gpu_kind}{colon}{job['processes'] or 1}"
+        if parts > 1 and job.has("part"):
+            # The whole job follows its parts: it merges their shards, and looks at the finished store.
+            awaited = [_submit(job, _parts_of(job, parts), sbatch_options, minutes, awaited)]
+        number = _submit(job, [job], sbatch_options, minutes, awaited)
+        submitted[number] = job
     command = "the same command without force" if any(job.forced_at for job in jobs) else "the same command"
     print(f"When they have ended, {command} submits only what is not done. 09_report gathers the results.")
 
 
-def _with(job: Job, **changes: Any) -> Job:
-    known = {name: value for name, value in changes.items() if name in job.defaults and value is not None}
-    return replace(job, parameters=job.parameters | known)
+def _parts_of(job: Job, count: int) -> list[Job]:
+    parts = []
+    for number in range(1, count + 1):
+        part = job.changed(part=f"{number}/{count}", evidence_model="")
+        parts.append(replace(part, name=f"{job.name}.part{number}"))
+    return parts
 
 
-def _part(job: Job, number: int, parts: int) -> Job:
-    """The whole job follows the parts: it merges their shards, and looks at the finished store."""
-    return replace(_with(job, part=f"{number + 1}/{parts}", evidence_model=""), name=f"{job.name}.part{number + 1}")
-
-
-def _reads(job: Job, other: Job) -> bool:
-    reads = {*needs(job), *(job.out / "stores" / split for split in [job["split"]] if split)}
-    return job.notebook.stem == "09_report" or not reads.isdisjoint(makes(other))
-
-
-def _submit(whole: Job, jobs: list[Job], machine: dict[str, Any], minutes: int, waits: list[str]) -> str:
-    logs = whole.out.absolute() / "slurm"
-    # With singleton, a job that is submitted twice waits for its twin, and then finds its work done.
-    conditions = [f"afterany:{number}" for number in waits] + ["singleton"] * (len(jobs) == 1)
+def _submit(job: Job, tasks: list[Job], sbatch_options: dict[str, Any], minutes: int, awaited: list[str]) -> str:
+    """Submits ``tasks``, which are the job itself or its parts, and returns SLURM's number for them."""
+    logs = job.out.absolute() / "slurm"
+    slurm_name = f"{job.name}-{digest(os.fspath(logs))[:4]}"
+    title = job.name
+    conditions = [f"afterany:{number}" for number in awaited]
+    if len(tasks) > 1:
+        slurm_name += "-parts"
+        title += f" in {len(tasks)} parts"
+    else:
+        conditions.append("singleton")  # a job that is submitted twice waits for its twin, and finds its work done
     try:
         # Without srun the notebook runs once, on the first node, and may start srun itself. exec lets signals reach it.
         executor = submitit.SlurmExecutor(logs, _REQUEUES, python=f"exec {shlex.quote(sys.executable)}")
         executor.update_parameters(
-            job_name=f"{whole.name}-{digest(os.fspath(logs))[:4]}" + "-parts" * (len(jobs) > 1),
+            job_name=slurm_name,
             time=minutes,
             ntasks_per_node=1,
             dependency=",".join(conditions) or None,
             use_srun=False,
             stderr_to_stdout=True,
-            additional_parameters={"requeue": True, "signal": _WARNING} | machine,
+            additional_parameters=sbatch_options,
         )
-        first = executor.map_array(_Requeued(), jobs)[0]
+        first = executor.map_array(_Requeued(), tasks)[0]
     except RuntimeError as error:
-        raise InputError(f"SLURM did not take {whole.name}: {error}") from error
+        raise InputError(f"SLURM did not take {job.name}: {error}") from error
     number = first.job_id.partition("_")[0]
-    after = f", after {', '.join(waits)}" * bool(waits)
-    print(f"{whole.name}{f' in {len(jobs)} parts' * (len(jobs) > 1)}: job {number}{after}; log {first.paths.stdout}")
+    after = f", after {', '.join(awaited)}" if awaited else ""
+    print(f"{title}: job {number}{after}; log {first.paths.stdout}")
     return number

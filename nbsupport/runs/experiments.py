@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from nbsupport.plumbing.errors import InputError
@@ -17,39 +18,71 @@ _LONGEST_NAME = 200  # in bytes
 
 
 def save_experiment(output_dir: PathLike, name: str, arms: Mapping[str, Sequence[Run]]) -> None:
-    """Paths are kept relative, so that the output folder can be moved. Earlier runs stay where they are."""
-    folders = {arm: [Path(os.path.relpath(run.folder, output_dir)).as_posix() for run in arms[arm]] for arm in arms}
+    """Notes each arm's runs under the experiment's name. Earlier runs stay where they are.
+
+    Paths are kept relative, so that the output folder can be moved.
+    """
+    folders = {}
+    for arm, runs in arms.items():
+        folders[arm] = [Path(os.path.relpath(run.folder, output_dir)).as_posix() for run in runs]
     write_document(experiment_path(output_dir, name), "experiment", VERSION, {"arms": folders})
 
 
 def load_experiment(
     output_dir: PathLike, name: str, made_by: str = "03_imagenet_training", arms: Sequence[str] = ()
 ) -> dict[str, list[Run]]:
-    """Each arm's runs, one per seed. It is an error if one of ``arms`` is not among them."""
-    if not (path := experiment_path(output_dir, name)).is_file():
+    """Returns each arm's runs, one per seed. It is an error if one of ``arms`` is not among them."""
+    path = experiment_path(output_dir, name)
+    if not path.is_file():
         raise InputError(f"There is no experiment {name!r} in {output_dir}. Run {made_by} with that output_dir first.")
-    found = read_document(path, "experiment", VERSION)["arms"]
-    if missing := [arm for arm in arms if arm not in found]:
-        raise InputError(f"The experiment {name!r} has no arm {missing[0]!r}. Run {made_by} with it in arms.")
-    return {arm: [Run.open(Path(output_dir) / folder) for folder in folders] for arm, folders in found.items()}
+    folders_by_arm = read_document(path, "experiment", VERSION)["arms"]
+    for arm in arms:
+        if arm not in folders_by_arm:
+            raise InputError(f"The experiment {name!r} has no arm {arm!r}. Run {made_by} with it in arms.")
+    runs = {}
+    for arm, folders in folders_by_arm.items():
+        runs[arm] = [Run.open(Path(output_dir) / folder) for folder in folders]
+    return runs
 
 
 def find_experiments(output_dir: PathLike) -> dict[str, dict[str, list[Run]]]:
-    """All experiments in the folder and in those directly under it. A name that two of them use gets its folder's."""
+    """Returns all experiments in the folder and in those directly under it.
+
+    A name that occurs in two folders gets its folder's name before it.
+    """
     paths = _experiment_files(Path(output_dir))
     uses = Counter(path.stem for path in paths)
-    return {
-        f"{path.parents[1].name}/" * (uses[path.stem] > 1) + path.stem: load_experiment(path.parents[1], path.stem)
-        for path in paths
-    }
+    experiments = {}
+    for path in paths:
+        folder = path.parents[1]
+        name = f"{folder.name}/{path.stem}" if uses[path.stem] > 1 else path.stem
+        experiments[name] = load_experiment(folder, path.stem)
+    return experiments
+
+
+def run_folders(path: Path) -> list[Path]:
+    """Returns the folders of the runs that an experiment's file names, and none if the path is no whole experiment."""
+    if path.parent.name != "experiments":
+        return []
+    try:
+        return [run.folder for run in _all_runs(path)]
+    except InputError:
+        return []
+
+
+def _all_runs(path: Path) -> list[Run]:
+    arms = load_experiment(path.parents[1], path.stem)
+    return list(chain.from_iterable(arms.values()))
 
 
 def copy_records(output_dir: PathLike, target: PathLike) -> None:
     """Copies all that the report reads of the experiments, and no weights: small enough to share or to commit."""
     out = Path(output_dir)
-    files = _experiment_files(out)
-    runs = [run for arms in find_experiments(out).values() for arm in arms.values() for run in arm]
-    files += [path for run in runs for name in (records.NAME, records.SCORES) if (path := run.folder / name).exists()]
+    files = []
+    for experiment in _experiment_files(out):
+        files.append(experiment)
+        for run in _all_runs(experiment):
+            files += [run.folder / name for name in (records.NAME, records.SCORES) if (run.folder / name).exists()]
     copies = {}
     for path in files:
         if not path.resolve().is_relative_to(out.resolve()):
@@ -62,7 +95,7 @@ def copy_records(output_dir: PathLike, target: PathLike) -> None:
 
 
 def _check_is_a_copy(copy: Path, source: Path) -> None:
-    """Only an earlier copy may be replaced. It is known by its single line: an original is indented."""
+    """Refuses to replace anything but an earlier copy, which is known by its single line: an original is indented."""
     if not copy.exists():
         return
     if not copy.is_file() or copy.samefile(source) or not _is_one_line_of_ours(copy.read_bytes()):
@@ -78,6 +111,7 @@ def _experiment_files(out: Path) -> list[Path]:
 
 
 def experiment_path(output_dir: PathLike, name: str) -> Path:
+    """Returns the path of the experiment's file, and refuses a name that no file can have."""
     check_utf8("An experiment's name", str(name))
     if not name or "\0" in name or len(name.encode()) > _LONGEST_NAME:
         raise InputError(

@@ -22,7 +22,8 @@ class Parameter:
     def like(cls, name: str, default: Any) -> "Parameter":
         """Returns the parameter whose type is that of its default. With None or ``...`` it takes any value."""
         hint: Any = Any if default is None or default is ... else type(default)
-        if isinstance(default, list) and len(entry_types := {type(entry) for entry in default}) == 1:
+        entry_types = {type(entry) for entry in default} if isinstance(default, list) else set()
+        if len(entry_types) == 1:
             hint = list[entry_types.pop()]  # type: ignore[misc]
         return cls(name, default, hint, optional=hint in (Any, str, int, float))
 
@@ -56,6 +57,7 @@ class Parameter:
 
     @property
     def _container(self) -> Any:
+        """The type without its limits and its entries' type: ``list`` for ``list[int]``."""
         plain = get_args(self.hint)[0] if get_origin(self.hint) is Annotated else self.hint
         return get_origin(plain) or plain
 
@@ -63,7 +65,8 @@ class Parameter:
         """Returns what a text stands for. papermill passes ``null``, ``false`` and ``[0, 1]`` as text."""
         word = text.strip().lower()
         none_is_a_choice = isinstance(self.default, str) and text in ("none", self.default)
-        if word in ("null", "none") and not none_is_a_choice and (self.optional or self.hint is not str):
+        must_be_text = self.hint is str and not self.optional
+        if word in ("null", "none") and not none_is_a_choice and not must_be_text:
             return None
         if self.hint is str or (self.hint is Any and not text.startswith(("[", "{"))):
             return text
@@ -78,9 +81,11 @@ class Parameter:
         return str(value)
 
     def _entries(self, value: Any) -> Any:
+        """Returns the entries of a list. A single value stands for a list of one."""
         if value is None:  # a key of a YAML file whose entries are commented out
             return []
-        entries = [value] if isinstance(value, str | Mapping) or not isinstance(value, Iterable) else value
+        is_single = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
+        entries = [value] if is_single else value
         return [self._text(entry) for entry in entries] if self.holds_text else entries
 
     def _mapping(self, value: Any) -> Any:

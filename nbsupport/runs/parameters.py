@@ -38,14 +38,21 @@ def check_parameters(
         raise InputError(f"Run the notebook's first code cell, which begins with {DECLARED!r}, before this one.")
     cell, *later_cells = history[position:]
     written = assignments(cell)
-    injected = next((assignments(source) for source in reversed(later_cells) if is_injected(source)), {})
+    injected_cells = [source for source in later_cells if is_injected(source)]
+    injected = assignments(injected_cells[-1]) if injected_cells else {}
 
-    users_names = ([added] if isinstance(added, str) else added) if notebook else written
-    parameters = {name: Parameter.like(name, written.get(name, ...)) for name in users_names} | shipped
+    if not notebook:
+        added = list(written)
+    elif isinstance(added, str):
+        added = [added]
+    parameters = {name: Parameter.like(name, written.get(name, ...)) for name in added}
+    parameters.update(shipped)
     _check_names(written.keys() - names_read(cell), parameters, notebook)  # what the cell itself uses is no slip
     _check_names(injected, parameters, notebook)
 
-    assigned = {name for source in history[position:] for name in assignments(source)}
+    assigned = set(written)
+    for source in later_cells:
+        assigned.update(assignments(source))
     for name, parameter in parameters.items():
         if name in shipped and name not in assigned:
             namespace[name] = parameter.default  # the kernel may still hold the value of the deleted line
@@ -54,7 +61,7 @@ def check_parameters(
         _warn_of_a_number_for_text(parameter, namespace[name])
         namespace[name] = parameter.convert(namespace[name])
     if "experiment" in parameters:
-        experiment_path("", namespace["experiment"])
+        experiment_path("", namespace["experiment"])  # refuses a name that no file can have
     for name, allowed in choices.items():
         if namespace[name] not in allowed:
             raise unknown_name(name, namespace[name], allowed)
@@ -64,16 +71,25 @@ def check_parameters(
             os.chdir(project)
 
 
+def named_notebook(sources: Sequence[str]) -> str | None:
+    """Returns the shipped notebook that these code cells name to ``check_parameters``, or None if they name none."""
+    call = re.search(r"check_parameters\(\s*globals\(\),\s*[\"'](\w+)", "\n".join(sources))
+    return call[1] if call else None
+
+
 def declared_parameters(sources: Sequence[str], stem: str) -> dict[str, Parameter]:
     """Returns the parameters of a notebook with these code cells, with the defaults that its parameter cell has now.
 
     Their types are those of the shipped notebook that it names to ``check_parameters``, or else is named after.
     """
-    named = re.search(r"check_parameters\(\s*globals\(\),\s*[\"'](\w+)", "\n".join(sources))
-    notebook = named[1] if named else stem
-    shipped = shipped_parameters(notebook) if named or notebook in DEFAULTS else {}
-    cell = next((source for source in sources if source.lstrip().startswith(DECLARED)), sources[0] if sources else "")
-    parameters = dict(shipped) if named else {}
+    if notebook := named_notebook(sources):
+        shipped = shipped_parameters(notebook)
+        parameters = dict(shipped)  # one whose line was deleted has its default
+    else:
+        shipped = shipped_parameters(stem) if stem in DEFAULTS else {}
+        parameters = {}
+    first_cell = sources[0] if sources else ""
+    cell = next((source for source in sources if source.lstrip().startswith(DECLARED)), first_cell)
     for name, default in assignments(cell).items():
         parameters[name] = replace(shipped[name], default=default) if name in shipped else Parameter.like(name, default)
     return parameters
@@ -93,7 +109,7 @@ def _check_names(names: Collection[str], parameters: Mapping[str, Parameter], no
 
 
 def _warn_of_a_number_for_text(parameter: Parameter, value: Any) -> None:
-    """How the number was typed is lost by now: papermill's ``-p`` turns 007 into 7, and Python 1.10 into 1.1."""
+    """Warns, since the typed text is lost: papermill's ``-p`` turns 007 into 7, and Python turns 1.10 into 1.1."""
     if parameter.hint is str and isinstance(value, Number):
         warnings.warn(
             f"{parameter.name} is text, but came as the number {value}, and is taken as '{value}'. To keep text as it "

@@ -27,7 +27,9 @@ def project_path(path: PathLike) -> Path:
 
 def folder_to_return_to(kernel_folder: Path, output_dir: PathLike | None, started_in: str | None) -> Path | None:
     """Returns the folder in which an executed notebook with these parameters was started, or None if it is unknown."""
-    project = _started_from(kernel_folder, output_dir, started_in) or (Path(started_in) if started_in else None)
+    project = _started_from(kernel_folder, output_dir, started_in)
+    if project is None and started_in:
+        project = Path(started_in)
     if project and not project.is_dir():
         raise InputError(
             f"This notebook was executed in {project}, which is not there now. Its relative paths are read from that "
@@ -50,7 +52,7 @@ def _started_from(folder: Path, output_dir: PathLike | None, started_in: str | N
 
 
 def _project_that_executed_into(folder: Path) -> Path | None:
-    """Returns None unless a notebook in the folder was executed with an output folder that holds it."""
+    """Returns the project from which a notebook was executed into this folder, or None if none was."""
     for path in sorted(folder.glob("*.ipynb")):
         try:
             parameters = json.loads(path.read_bytes())["metadata"]["papermill"]["parameters"]

@@ -34,7 +34,9 @@ class Run:
 
     @classmethod
     def open(cls, folder: PathLike) -> "Run":
-        if not (path := Path(folder) / NAME).is_file():
+        """Returns the run whose record lies in the folder."""
+        path = Path(folder) / NAME
+        if not path.is_file():
             raise InputError(f"There is no run record at {path}. 03_imagenet_training makes one.")
         record = read_document(path, "run_record", VERSION)
         return cls(Path(folder), record["settings"], record["environments"], record["epochs"], record["finished"])
@@ -52,15 +54,18 @@ class Run:
 
     def kept_scores(self) -> dict[str, Any]:
         """Returns what ``scores.json`` holds. Format 1 did not say what a score was measured on."""
-        added: dict[str, Any] = {"scores": {}, "notes": {}, "measured_on": {}, "earlier": []}
-        if (path := self.folder / SCORES).exists():
-            added.update(read_document(path, "run_scores", SCORES_VERSION))
-        return added
+        kept: dict[str, Any] = {"scores": {}, "notes": {}, "measured_on": {}, "earlier": []}
+        path = self.folder / SCORES
+        if path.exists():
+            kept.update(read_document(path, "run_scores", SCORES_VERSION))
+        return kept
 
     @property
     def scores(self) -> dict[str, float | None]:
         """The last epoch's metrics, and what later notebooks measured of the model. None is undefined."""
-        return self.epochs[-1] | self.kept_scores()["scores"] if self.finished else {}
+        if not self.finished:
+            return {}
+        return self.epochs[-1] | self.kept_scores()["scores"]
 
 
 def add_scores(
@@ -74,19 +79,25 @@ def add_scores(
 
     The scores that these replace, and the ``outdated`` ones, move to the file's list of ``earlier`` scores.
     """
-    added = run.kept_scores()
+    kept = run.kept_scores()
     values = {name: None if math.isnan(value) else float(value) for name, value in scores.items()}
-    notes, measured_on = notes or {}, measured_on or {}
-    for name in [name for name in added["scores"] if name in values or name in outdated]:
-        value, basis = added["scores"].pop(name), added["measured_on"].pop(name, None)
-        earlier = {"score": name, "value": value, "note": added["notes"].pop(name, ""), "measured_on": basis}
-        unchanged = name in values and value == values[name] and basis == measured_on.get(name)
-        if not unchanged and earlier not in added["earlier"]:
-            added["earlier"].append(earlier)
-    added["scores"].update(values)
-    added["notes"].update(notes)
-    added["measured_on"].update(measured_on)
-    write_document(run.folder / SCORES, "run_scores", SCORES_VERSION, added)
+    measured_on = measured_on or {}
+    replaced = [name for name in kept["scores"] if name in values or name in outdated]
+    for name in replaced:
+        earlier = {
+            "score": name,
+            "value": kept["scores"].pop(name),
+            "note": kept["notes"].pop(name, ""),
+            "measured_on": kept["measured_on"].pop(name, None),
+        }
+        same_value = name in values and earlier["value"] == values[name]
+        unchanged = same_value and earlier["measured_on"] == measured_on.get(name)
+        if not unchanged and earlier not in kept["earlier"]:
+            kept["earlier"].append(earlier)
+    kept["scores"].update(values)
+    kept["notes"].update(notes or {})
+    kept["measured_on"].update(measured_on)
+    write_document(run.folder / SCORES, "run_scores", SCORES_VERSION, kept)
 
 
 def write_record(run: Run) -> None:
@@ -101,7 +112,7 @@ def versions() -> dict[str, str]:
 
 
 def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -> pd.DataFrame:
-    """A row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm.
+    """Returns a row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm.
 
     ``intervals`` adds the number of ``photos`` that were scored, and the 95% interval for their choice, from
     ``accuracy_low`` to ``accuracy_high``.
@@ -112,12 +123,12 @@ def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -
         accuracy = scores.mean(skipna=False)
         photos = min(int(run.epochs[-1]["evaluated"]) for run in runs)
         low, high = _exact_interval(accuracy, photos)
-        first = rows[0]["accuracy"] if rows else 100 * accuracy
+        first_arm = rows[0]["accuracy"] if rows else 100 * accuracy
         row = {
             "seeds": len(runs),
             "accuracy": 100 * accuracy,
             "std": 100 * scores.std(skipna=False),
-            "gain": 100 * accuracy - first,
+            "gain": 100 * accuracy - first_arm,
             "accuracy_low": 100 * low,
             "accuracy_high": 100 * high,
             "photos": photos,
@@ -129,7 +140,8 @@ def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -
 
 def _exact_interval(accuracy: float, photos: int) -> tuple[float, float]:
     """Returns Clopper and Pearson's 95% interval. A mean over seeds varies no more than one seed's accuracy does."""
-    right, wrong = accuracy * photos, (1 - accuracy) * photos
+    right = accuracy * photos
+    wrong = (1 - accuracy) * photos
     low = 0 if right == 0 else scipy.stats.beta.ppf(0.025, right, wrong + 1)
     high = 1 if wrong == 0 else scipy.stats.beta.ppf(0.975, right + 1, wrong)
     return low, high

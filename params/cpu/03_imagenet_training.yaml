@@ -1,5 +1,5 @@
 # A small CNN and a small ViT from scratch at 64 px, without and with ForAug, three seeds each.
-# Cost: twelve runs of three to eleven minutes, by the model and the CPU. Results: docs/results.md.
+# Cost: six runs a variant, of three to eleven minutes each, by the model and the CPU. Results: docs/results.md.
 data: imagenette
 output_dir: outputs/cpu
 experiment: imagenette

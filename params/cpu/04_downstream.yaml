@@ -1,4 +1,5 @@
-# The twelve small models, fine-tuned on five kinds of flowers. Cost: five minutes on two cores. Results: docs/results.md.
+# The twelve small models, fine-tuned on five kinds of flowers. Cost: five minutes for both variants, on two cores.
+# Results: docs/results.md.
 data: data/flower-photos  # TensorFlow's flower_photos, or any folder of class folders
 output_dir: outputs/cpu
 experiment: flowers

@@ -1,4 +1,5 @@
-# All four biases of the twelve small models. Cost: five minutes on two cores. Results: docs/results.md.
+# All four biases of the twelve small models. Cost: five minutes for both variants, on two cores.
+# Results: docs/results.md.
 output_dir: outputs/cpu
 experiment: imagenette
 focus_photos: 100

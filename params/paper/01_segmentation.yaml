@@ -1,5 +1,6 @@
 # ForAug's data set statistics, and the scenes that all its other presets read.
-# Published: 1,274,557 of ImageNet's 1,281,167 training photos get a cut-out, for 3,560 H100 hours (250 with lama).
+# Cost: 3,560 H100 hours for imagenet (250 with the preset lama), and some 300 for tiny.
+# Published: those hours for ImageNet, where 1,274,557 of 1,281,167 training photos get a cut-out.
 # With the released ForNet files, add to the imagenet variant:  fornet: data/fornet
 preset: paper
 evidence_model: resnet50.a1_in1k  # ours: the paper does not measure what is left

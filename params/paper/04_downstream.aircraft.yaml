@@ -1,5 +1,5 @@
 # The FGVC-Aircraft column of ForAug's downstream table, from the runs of 03_imagenet_training.yaml.
-# Cost: --dry-run lists it by variant. Published top-1 of ViT-S: 72.4 without ForAug, and 78.6 with it.
+# Cost: 0.3 to 5 H100 hours a variant. Published top-1 of ViT-S: 72.4 without ForAug, and 78.6 with it.
 data: data/fgvc-aircraft-2013b
 output_dir: outputs/paper/imagenet
 experiment: aircraft

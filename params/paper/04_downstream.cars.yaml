@@ -1,5 +1,5 @@
 # The Stanford Cars column of ForAug's downstream table, from the runs of 03_imagenet_training.yaml.
-# Cost: --dry-run lists it by variant. Published top-1 of ViT-S: 89.8 without ForAug, and 92.2 with it.
+# Cost: 1 to 11 H100 hours a variant. Published top-1 of ViT-S: 89.8 without ForAug, and 92.2 with it.
 data: data/stanford_cars
 output_dir: outputs/paper/imagenet
 experiment: cars

@@ -1,5 +1,5 @@
 # The Flowers-102 column of ForAug's downstream table, from the runs of 03_imagenet_training.yaml.
-# Cost: --dry-run lists it by variant. Published top-1 of ViT-S: 94.5 without ForAug, and 95.5 with it.
+# Cost: 0.1 to 1.5 H100 hours a variant. Published top-1 of ViT-S: 94.5 without ForAug, and 95.5 with it.
 data: data/flowers-102
 output_dir: outputs/paper/imagenet
 experiment: flowers

@@ -1,5 +1,5 @@
 # The Food-101 column of ForAug's downstream table, from the runs of 03_imagenet_training.yaml.
-# Cost: --dry-run lists it by variant. Published top-1 of ViT-S: 89.1 without ForAug, and 89.6 with it.
+# Cost: 1.5 to 21 H100 hours a variant. Published top-1 of ViT-S: 89.1 without ForAug, and 89.6 with it.
 data: data/food-101
 output_dir: outputs/paper/imagenet
 experiment: food

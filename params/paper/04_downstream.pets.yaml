@@ -1,5 +1,5 @@
 # The Oxford-IIIT Pets column of ForAug's downstream table, from the runs of 03_imagenet_training.yaml.
-# Cost: --dry-run lists it by variant. Published top-1 of ViT-S: 93.8 without ForAug, and 94.5 with it.
+# Cost: 0.4 to 5 H100 hours a variant. Published top-1 of ViT-S: 93.8 without ForAug, and 94.5 with it.
 data: data/oxford-iiit-pet
 output_dir: outputs/paper/imagenet
 experiment: pets

@@ -1,5 +1,5 @@
-# The iNaturalist 2018 column of LLB's Table 1. Each backbone is fine-tuned first. Cost: --dry-run lists it by variant.
-# Published top-1 of MAE-B: 74.20 alone, and 74.32 with LLB.
+# The iNaturalist 2018 column of LLB's Table 1. Each backbone is fine-tuned first.
+# Cost: 25 to 70 H100 hours a variant. Published top-1 of MAE-B: 74.20 alone, and 74.32 with LLB.
 data: data/inaturalist
 output_dir: outputs/paper/inaturalist
 experiment: llb-inaturalist

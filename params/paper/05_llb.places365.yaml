@@ -1,5 +1,5 @@
-# The Places365 column of LLB's Table 1. Each backbone is fine-tuned first. Cost: --dry-run lists it by variant.
-# Published top-1 of MAE-B: 57.84 alone, and 57.90 with LLB.
+# The Places365 column of LLB's Table 1. Each backbone is fine-tuned first.
+# Cost: 80 to 260 H100 hours a variant. Published top-1 of MAE-B: 57.84 alone, and 57.90 with LLB.
 data: data/places365
 output_dir: outputs/paper/places365
 experiment: llb-places365

@@ -12,7 +12,7 @@ import nbformat
 import pytest
 from test_sweeps import params, started  # noqa: F401
 
-from nbsupport.cli import fetch
+from nbsupport.cli.fetch import loaders_for
 from nbsupport.cli.jobs import plan_jobs
 from nbsupport.cli.main import main
 
@@ -59,6 +59,16 @@ def test_each_job_asks_for_what_it_can_use_and_waits_for_what_it_reads(queue, tm
     assert (cnn["gpus-per-node"], cnn["time"], cnn["partition"]) == ("h100:4", "90", "'a b'")
 
 
+@pytest.mark.parametrize(("arms", "waits"), [("[plain]", "singleton"), ("[plain, foraug]", "afterany:1,singleton")])
+def test_llb_waits_for_segmentation_only_with_the_foraug_arm(queue, tmp_path, arms, waits):
+    names = ("01_segmentation", "05_llb", "06_tsne_and_centroids", "08_latent_object_maps")
+    files = [str(ROOT / "params/demo" / f"{name}.yaml") for name in names]
+    assert main(["run", *files, "-p", "arms", arms, "--out", str(tmp_path / "out"), "--slurm"]) == 0
+    llb, centroids, object_maps = (options(queue / number)["dependency"] for number in "234")
+    assert (llb, centroids) == (waits, "afterany:2,singleton")
+    assert object_maps == "afterany:1,afterany:2,singleton"  # it scores its objects against the store's masks
+
+
 def test_a_job_is_requeued_at_its_time_limit_and_not_submitted_once_done(queue, params, capsys):  # noqa: F811
     params("epochs: 2")
     Path("hold").touch()
@@ -98,7 +108,7 @@ def test_a_refused_job_says_why(queue, params, capsys, option, message):  # noqa
 def test_fetch_knows_each_presets_weights():
     def names(*files, **changes):
         jobs = plan_jobs([ROOT / "params" / file for file in files], changes=changes)
-        return {name for job in jobs for name, _ in fetch._downloads(job, jobs)}
+        return set(loaders_for(jobs))
 
     assert names("paper/03_imagenet_training.yaml") == set()
     assert names("demo/03_imagenet_training.yaml", model="resnet18", pretrained=True) == {"resnet18"}

@@ -1,5 +1,6 @@
 """The shipped presets: each builds, together they fill the papers' tables, and each kind can train."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -9,10 +10,11 @@ import pytest
 import torch
 
 from nbsupport import load_classifier
-from nbsupport.cli.costs import estimate
-from nbsupport.cli.disk import makes, needs
-from nbsupport.cli.dry_run import list_jobs
 from nbsupport.cli.jobs import plan_jobs
+from nbsupport.cli.main import main
+from nbsupport.cli.paths import is_report, leaves, makes, model_names, needs
+from nbsupport.cli.presets import stated_cost
+from nbsupport.cli.settings_cell import check_settings
 from nbsupport.llb import get_branches
 from nbsupport.measure.comparisons import paper_layouts
 from nbsupport.recombine import get_studies
@@ -34,53 +36,78 @@ THIN = {"depth": 2}  # of a ViT, so that a step takes no time
 
 
 @pytest.mark.parametrize("folder", ["demo", "cpu", "paper"])
-def test_every_preset_builds_its_settings_and_model_from_what_comes_before_it(folder, tmp_path):
-    jobs = plan_jobs([ROOT / "params" / folder], out=tmp_path)
-    for number, job in enumerate(jobs):
-        made = {path: earlier for earlier in jobs[:number] for path in makes(earlier)}
-        assert {path for path in needs(job) if path.is_relative_to(tmp_path)} <= made.keys(), job.name
-        estimate(job, made)  # raises for a setting or a model that cannot be built
-    everything = [path for job in jobs for path in makes(job)]
-    assert len(set(everything)) == len(everything)
+def test_every_preset_builds_its_settings_from_what_comes_before_it(folder, tmp_path):
+    made = []
+    for job in plan_jobs([ROOT / "params" / folder], out=tmp_path):
+        assert {path for path in needs(job) if path.is_relative_to(tmp_path)} <= set(made), job.name
+        assert check_settings(job) is None  # and it raises for a wrong setting
+        made += makes(job)
+    assert len(set(made)) == len(made) and list(tmp_path.iterdir()) == []
 
 
-STATED_COST = re.compile(r"Cost: (?:some )?([\d,]+)(?: to ([\d,]+))? H100 hours")
-COSTED = [path for path in sorted((ROOT / "params" / "paper").iterdir()) if "H100 hours" in path.read_text()]
+def test_every_model_that_a_preset_names_can_be_built():
+    jobs = plan_jobs(sorted((ROOT / "params").iterdir()))
+    new = {(job["model"], json.dumps(job["model_arguments"])) for job in jobs if job.has("model_arguments")}
+    pretrained = set()
+    for job in jobs:
+        if not job.has("model_arguments"):
+            pretrained.update(name for name in model_names(job) if not name.startswith(("run:", "mae:", "moco:")))
+    assert len(new) > 8 and len(pretrained) > 5
+    with torch.device("meta"):
+        for name, arguments in new:
+            assert new_classifier(name, ["a", "b"], get_recipe("deit"), **json.loads(arguments)).classes == ["a", "b"]
+        for name in pretrained:
+            assert len(load_classifier(name, pretrained=False).classes) == 1000
+
+
+def test_every_preset_states_its_cost():
+    for preset in ROOT.glob("params/*/*.yaml"):
+        assert re.search("second|minute|hour", stated_cost(preset)), preset
 
 
 @pytest.mark.parametrize(
-    "preset", [path for path in COSTED if path.stem != "01_segmentation"], ids=lambda path: path.stem
+    ("preset", "parameter", "value", "message"),
+    [
+        ("01_segmentation", "preset", "fats", "Did you mean 'fast'"),
+        ("01_segmentation", "segmentation", "{infil: grey}", "Did you mean 'infill'"),
+        ("02_recombination_ablations", "studies", "[lader]", "Did you mean 'ladder'"),
+        ("02_recombination_ablations", "own_studies", "{a: {b: {store: {infil: grey}}}}", "Did you mean 'infill'"),
+        ("03_imagenet_training", "recipe_changes", "{batch_sise: 8}", "Did you mean 'batch_size'"),
+        ("03_imagenet_training", "arms", "[plian]", "Did you mean 'plain'"),
+        ("04_downstream", "recipe", "smal", "Did you mean 'small'"),
+        ("05_llb", "branch", "{object: 8}", "Did you mean 'objects'"),
+        ("05_llb", "finetuning", "{name: small, epoch: 8}", "Did you mean 'epochs'"),
+        ("07_bias_studies", "audit_changes", "{step: 8}", "Did you mean 'steps'"),
+    ],
 )
-def test_a_preset_states_the_cost_that_a_dry_run_gives(preset):
-    least, most = STATED_COST.search(preset.read_text()).groups()
-    stated = [float(number.replace(",", "")) for number in (least, most or least)]
-    makers = {path: job for job in PAPER.values() for path in makes(job)}
-    hours = [estimate(job, makers).gpu_seconds / 3600 for job in plan_jobs([preset])]
-    assert [min(hours), max(hours)] == pytest.approx(stated, rel=0.15)
+def test_a_dry_run_refuses_a_wrong_setting(preset, parameter, value, message, tmp_path, capsys):
+    file = str(ROOT / "params" / "demo" / f"{preset}.yaml")
+    assert main(["run", file, "--dry-run", "--out", str(tmp_path), "-p", parameter, value]) == 1
+    assert message in capsys.readouterr().err and list(tmp_path.iterdir()) == []
 
 
-def test_costs_agree_with_published_figures():
-    makers = {path: job for job in PAPER.values() for path in makes(job)}
-    assert estimate(PAPER["01_segmentation.imagenet"], makers).gpu_seconds / 3600 == pytest.approx(3560, rel=0.01)
-    images = 2 * 3 * 300 * 1_281_167  # arms, seeds, epochs, photos
-    operations = (
-        3 * 2 * 17.6e9
-    )  # a step is three passes, and a pass of ViT-B/16 is 17.6 G multiplications and additions
-    cost = estimate(PAPER["03_imagenet_training.vit-b"], makers)
-    assert cost.gpu_seconds == pytest.approx(images * operations / 220e12, rel=0.01)
-    assert str(cost) == "about 307 H100 hours"
+def test_a_dry_run_names_the_cost_and_the_preset_that_makes_a_missing_store(tmp_path, capsys):
+    command = ["run", str(ROOT / "params/paper/03_imagenet_training.yaml"), "--variants", "vit-s", "--dry-run"]
+    store = tmp_path / "imagenet" / "stores" / "train"
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert "  cost: 80 to 1,100 H100 hours a variant\n" in printed
+    assert f"needs {store}: made by 01_segmentation.imagenet\n" in printed
+    store.mkdir(parents=True)
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    assert f"needs {store}\n" in capsys.readouterr().out
 
 
-def test_a_dry_run_counts_the_store_that_is_there_and_else_the_one_that_its_preset_will_make(store, tmp_path, capsys):
-    params = [ROOT / "params" / "demo" / "03_imagenet_training.yaml"]
-    list_jobs(plan_jobs(params, out=tmp_path), params, tmp_path)
-    assert "of 1,200 photos" in (printed := capsys.readouterr().out) and "made by 01_segmentation" in printed
-    shutil.copytree(store.path, tmp_path / "stores" / "train")
-    list_jobs(plan_jobs(params, out=tmp_path), params, tmp_path)
-    assert f"of {len(store)} photos" in capsys.readouterr().out
-    audit = [params[0].with_name("07_bias_studies.yaml")]  # needs the other store, which is still to come
-    list_jobs(plan_jobs(audit, out=tmp_path), audit, tmp_path)
-    assert "cost: about" in capsys.readouterr().out
+def test_renamed_notebooks_need_and_leave_the_same(tmp_path):
+    for folder in ("notebooks", "params"):
+        (tmp_path / folder).mkdir()
+    jobs = plan_jobs([ROOT / "params" / "demo"])
+    for number, job in enumerate(jobs):
+        shutil.copy(job.notebook, tmp_path / "notebooks" / f"5{number}_mine.ipynb")
+        shutil.copy(job.preset, tmp_path / "params" / f"5{number}_mine.yaml")
+    renamed = plan_jobs([tmp_path / "params"])
+    for rule in (needs, makes, leaves, is_report):
+        assert any(map(rule, jobs)) and list(map(rule, renamed)) == list(map(rule, jobs))
 
 
 def arms_and_branches(job):

@@ -9,10 +9,13 @@ import pytest
 from test_sweeps import params, started  # noqa: F401
 
 import nbsupport
-from nbsupport import InputError
-from nbsupport.cli.disk import signature
+from nbsupport import LLB, InputError, load_classifier
+from nbsupport.cli.code import unknown_code
 from nbsupport.cli.main import main
+from nbsupport.cli.signature import signature
+from nbsupport.models.checkpoints import save_checkpoint
 from nbsupport.runs import Run, check_parameters, copy_records, project_path, save_experiment
+from nbsupport.runs.cells import cell_sources
 from nbsupport.runs.records import write_record
 
 ROOT = Path(__file__).parents[2]
@@ -71,9 +74,22 @@ def test_an_experiment_changes_with_each_file_of_weights(name):
     weights = finished_run("out").folder / name
     weights.parent.mkdir(exist_ok=True)
     weights.write_text("weights")
-    before = signature([Path("out/experiments/mine.json")])
+    before = signature(Path("out/experiments/mine.json"))
     weights.unlink()
-    assert signature([Path("out/experiments/mine.json")]) != before
+    assert signature(Path("out/experiments/mine.json")) != before
+
+
+def test_an_experiment_changes_with_the_backbone_that_its_branch_points_to_and_with_no_other():
+    vit = load_classifier("vit_tiny_patch16_224", pretrained=False, size=32, depth=2)
+    used, other = Path("out/runs/head-1/model.safetensors"), Path("out/runs/head-2/model.safetensors")
+    save_checkpoint(vit, used, {})
+    branch = LLB(load_classifier(used), objects=4, blocks=1, entry_blocks=0)
+    save_checkpoint(branch, finished_run("out").folder / "model.safetensors", {})
+    before = signature(Path("out/experiments/mine.json"))
+    save_checkpoint(vit, other, {})
+    assert signature(Path("out/experiments/mine.json")) == before
+    used.unlink()
+    assert signature(Path("out/experiments/mine.json")) != before
 
 
 def test_a_change_to_the_package_runs_a_job_again(monkeypatch, capsys):
@@ -96,9 +112,6 @@ def test_a_notebook_that_imports_a_module_of_the_users_is_not_reused(capsys):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_shipped_notebook_can_be_reused(path):
-    from nbsupport.cli.code import unknown_code
-    from nbsupport.cli.jobs import cell_sources
-
     cells = cell_sources(path, kind="code")
     assert unknown_code(cells) is None
     assert unknown_code([*cells, "%run mine.py"]) == "%run"

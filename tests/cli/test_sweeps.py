@@ -72,7 +72,26 @@ def test_a_dry_run_writes_nothing_and_names_what_is_missing(params, capsys):
     assert main(["run", "params", "--dry-run", "--variants", "b"]) == 0
     printed = capsys.readouterr().out
     assert "50_toy.b" in printed and "50_toy.a" not in printed and "needs not/here: missing" in printed
+    assert "cost: not stated" in printed
     assert not Path("outputs").exists() and not Path("log").exists()
+
+
+@pytest.mark.parametrize(
+    ("position", "source", "status", "message"),
+    [
+        (1, "%matplotlib inline\nrate / (epochs - 2)", 1, "50_toy.ipynb stops with ZeroDivisionError"),
+        (1, "rate / (epochs - 1)", 0, "1 of 1 jobs left to do"),
+        (1, "import mine", 0, "not checked: they rest on other code (import mine)"),
+        (2, "1 / 0", 0, "not checked: the cell tagged settings is not the second"),
+    ],
+)
+def test_a_dry_run_executes_the_settings_cell_and_no_other(params, capsys, position, source, status, message):
+    params("epochs: 2")
+    notebook = nbformat.read("notebooks/50_toy.ipynb", 4)
+    notebook.cells.insert(position, nbformat.v4.new_code_cell(source, metadata={"tags": ["settings"]}))
+    nbformat.write(notebook, "notebooks/50_toy.ipynb")
+    assert main(["run", "params", "--dry-run"]) == status
+    assert message in capsys.readouterr().out and not Path("log").exists()
 
 
 def test_a_variant_changes_only_what_it_names(params):
