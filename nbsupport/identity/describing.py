@@ -38,6 +38,7 @@ class Describer:
         self._classes: dict[type, Any] = {}
 
     def describe(self, value: Any) -> Any:
+        """Returns the value as JSON."""
         if value is None or type(value) in (bool, int, str):
             return value
         if type(value) is float:
@@ -72,7 +73,7 @@ class Describer:
             return str(value)
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()[:16]
-        if isinstance(value, Tensor) and value.is_meta:  # as in a dry run
+        if isinstance(value, Tensor) and value.is_meta:  # a network that was built without weights
             return self.describe([value.dtype, value.shape])
         if isinstance(value, Tensor):
             content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
@@ -104,10 +105,11 @@ class Describer:
         if hasattr(value, "__wrapped__"):  # such as a function under functools.cache
             return self.describe([type(value), value.__wrapped__])
         # Anything else counts by what a copy of it would be made from.
-        recipe = value.__reduce_ex__(4)
-        if isinstance(recipe, str):
-            return recipe
-        constructor_and_state, items = recipe[:3], [list(part or ()) for part in recipe[3:5]]
+        reduced = value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            return reduced
+        constructor_and_state = reduced[:3]
+        items = [list(part or ()) for part in reduced[3:5]]
         return digest(self.describe([type(value), constructor_and_state, items]))
 
     def _describe_key(self, key: Any) -> str:
@@ -118,7 +120,7 @@ class Describer:
         return {**described, "class": kind} if isinstance(kind, dict) else described
 
     def _describe_class(self, kind: type) -> Any:
-        """A library's class gives its name alone, without the module, which the library is free to move."""
+        """Returns the name and code of a user's class, and the bare name of a library's, whose module may change."""
         if kind not in self._classes:
             members = [users_members(base) for base in kind.__mro__]
             if is_users(kind) or any(members):
@@ -135,7 +137,8 @@ class Describer:
             # One that a library made or wrapped for the user holds what they gave it.
             return {"name": name, "code": digest(self.describe(enclosed))} if enclosed else name
         names = names_used(function)
-        values = {**global_values(function), **dict(zip(function.__code__.co_freevars, enclosed, strict=True))}
+        values = global_values(function)
+        values.update(zip(function.__code__.co_freevars, enclosed, strict=True))
         used = {name: _used_members(value, names) for name, value in values.items()}
         defaults = [function.__defaults__, function.__kwdefaults__]
         code = [instructions(function.__code__), defaults, used, vars(function)]
@@ -143,7 +146,7 @@ class Describer:
 
 
 def changed_settings(settings: Any) -> dict[str, Any]:
-    """The fields of a dataclass that are not at their defaults."""
+    """Returns the fields of a dataclass that are not at their defaults."""
     changed = {}
     for field in fields(settings):
         value = getattr(settings, field.name)
@@ -154,12 +157,12 @@ def changed_settings(settings: Any) -> dict[str, Any]:
 
 
 def all_settings(settings: Any) -> dict[str, Any]:
-    """Every field of a dataclass as JSON, for a record that people read."""
+    """Returns every field of a dataclass as JSON, for a record that people read."""
     return Describer().describe({field.name: getattr(settings, field.name) for field in fields(settings)})
 
 
 def layer_parts(layer: nn.Module) -> dict[str, Any]:
-    """All of one layer but its weights and the layers inside it, of which it has only the shapes and the order."""
+    """Returns all of one layer, but only the shapes of its weights and the order of the layers inside it."""
     tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
     return {
         "class": type(layer),
@@ -172,14 +175,14 @@ def layer_parts(layer: nn.Module) -> dict[str, Any]:
 
 
 def _hooks_of(layer: nn.Module) -> list[list[Any]]:
-    """A layer's hooks of each kind, and those on its parameters' gradients."""
+    """Returns a layer's hooks of each kind, and those on its parameters' gradients."""
     on_layer = [list(getattr(layer, kind).values()) for kind in _HOOKS]
     on_gradients = [list((tensor._backward_hooks or {}).values()) for tensor in layer.parameters(recurse=False)]
     return on_layer + on_gradients if any(on_layer + on_gradients) else []
 
 
 def _used_members(value: Any, names: set[str], inside: tuple[ModuleType, ...] = ()) -> Any:
-    """A user's own module stands for those of its members that are in ``names``. Any other value stands for itself."""
+    """Returns those members of a user's module that are in ``names``. Any other value is returned as it is."""
     if not isinstance(value, ModuleType) or not is_users(value) or value in inside:
         return value
     members = {name: member for name, member in vars(value).items() if name in names}

@@ -31,16 +31,16 @@ class Identity:
         return digest([self.step, self.parts])
 
     def changed_parts(self, earlier: Mapping[str, Any]) -> set[str]:
-        """The names of the parts that differ from those of an earlier result."""
+        """Returns the names of the parts that differ from those of an earlier result."""
         return {name for name in {*earlier, *self.parts} if earlier.get(name) != self.parts.get(name)}
 
     def changes(self, earlier: Mapping[str, Any]) -> list[str]:
-        """The differences from the parts of an earlier result, in words: ``recipe.epochs was 20, now 30``."""
+        """Returns the differences from the parts of an earlier result, in words: ``recipe.epochs was 20, now 30``."""
         return _changes(earlier, self.parts, prefix="")
 
 
 def identify(step: str, version: int = 1, **parts: Any) -> Identity:
-    """The identity of what ``step`` makes from ``parts``. Raise ``version`` when a correction changes its results.
+    """Returns the identity of what ``step`` makes from ``parts``. Raise ``version`` when a correction changes that.
 
     A part is anything that :class:`Describer` takes. One that is None is left out, as is a setting at its default, so
     that a later release can add either without orphaning a result.
@@ -53,7 +53,8 @@ def identify(step: str, version: int = 1, **parts: Any) -> Identity:
 def _changes(earlier: Mapping[str, Any], now: Mapping[str, Any], prefix: str) -> list[str]:
     changes = []
     for name in sorted({*earlier, *now}):
-        before, after = earlier.get(name, ...), now.get(name, ...)
+        before = earlier.get(name, ...)
+        after = now.get(name, ...)
         if before == after:
             continue
         if isinstance(before, Mapping) and isinstance(after, Mapping):

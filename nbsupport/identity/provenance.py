@@ -12,7 +12,7 @@ _PROJECT = Path(__file__).resolve().parents[2]
 
 @cache
 def provenance() -> dict[str, str]:
-    """``nbsupport`` is the version. ``commit`` ends in ``-dirty`` if the clone has edits, and may be ``unknown``."""
+    """Returns the package's version, and its commit. That ends in ``-dirty`` after edits, and may be ``unknown``."""
     return {"nbsupport": distribution("nbsupport").version, "commit": _commit() or "unknown"}
 
 

@@ -25,23 +25,27 @@ def say(text: str) -> None:
 
 
 def keep_identity(folder: Path, identity: Identity) -> None:
+    """Writes the identity beside the result in ``folder``."""
     content = {"step": identity.step, "digest": identity.digest, "parts": identity.parts, "made_by": provenance()}
     write_document(folder / NAME, "identity", VERSION, content)
 
 
 def kept_parts(folder: Path) -> dict[str, Any] | None:
-    """The parts of the result in ``folder``, or None if it has not recorded any."""
+    """Returns the parts of the result in ``folder``, or None if it has not recorded any."""
     if not (folder / NAME).exists():
         return None
     return read_document(folder / NAME, "identity", VERSION)["parts"]
 
 
 def why_new(identity: Identity, others: list[Path]) -> str:
-    """Why none of the results in ``others`` serves: how the nearest one differs. Empty if there is none."""
+    """Returns how the nearest of the results in ``others`` differs, or an empty text if there is none."""
     if identity.unknown:
         return f"it depends on {identity.unknown[0]}, which cannot be compared, so it is never reused or resumed"
     newest_first = sorted(others, key=lambda folder: folder.stat().st_mtime, reverse=True)
-    changes = {folder: identity.changes(parts) for folder in newest_first if (parts := kept_parts(folder))}
+    changes = {}
+    for folder in newest_first:
+        if parts := kept_parts(folder):
+            changes[folder] = identity.changes(parts)
     if not changes:
         return ""
     nearest = min(changes, key=lambda folder: len(changes[folder]))
@@ -49,14 +53,14 @@ def why_new(identity: Identity, others: list[Path]) -> str:
 
 
 def is_forced(force: bool, made: Path) -> bool:
-    """Whether ``force`` asks to redo the result that the file ``made`` belongs to."""
+    """Returns whether ``force`` asks to redo the result that the file ``made`` belongs to."""
     if not force or not made.exists():
         return False
     return made.stat().st_mtime < float(os.environ.get(FORCED_AT, "inf"))
 
 
 def staging_folder(folder: Path, digest: str) -> Path:
-    """Where a forced result is made, and resumed, while the earlier one stays in ``folder``."""
+    """Returns where a forced result is made, and resumed, while the earlier one stays in ``folder``."""
     return folder.with_name(f".{folder.name}.new-{digest[:8]}")
 
 
@@ -80,11 +84,12 @@ def undo_broken_swap(folder: Path) -> None:
 
 
 def undo_broken_swaps(parent: Path) -> None:
-    """The same for every result in a folder. A swap that is under way takes far less than a minute."""
+    """Undoes every broken swap in a folder. A swap that is under way takes far less than a minute."""
     for earlier in parent.glob(".*.earlier"):
         with suppress(OSError):
             if time.time() - earlier.stat().st_ctime > 60:
-                undo_broken_swap(parent / earlier.name[1:].removesuffix(".earlier"))
+                name = earlier.name.removeprefix(".").removesuffix(".earlier")
+                undo_broken_swap(parent / name)
 
 
 def _set_aside(folder: Path) -> Path:

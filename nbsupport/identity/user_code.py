@@ -17,10 +17,25 @@ _PYTHON_CLASS = 1 << 9  # the flag of a class that was made by a class statement
 
 # What Python and its dataclasses add to a class. None of it says what the class computes.
 _HOUSEKEEPING = {
-    *("__module__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "__annotations__", "__annotate_func__"),
-    *("__annotations_cache__", "__firstlineno__", "__static_attributes__", "__orig_bases__", "__parameters__"),
-    *("__abstractmethods__", "_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__match_args__"),
-    *("__repr__", "__hash__"),
+    "__module__",
+    "__doc__",
+    "__dict__",
+    "__weakref__",
+    "__slotnames__",
+    "__annotations__",
+    "__annotate_func__",
+    "__annotations_cache__",
+    "__firstlineno__",
+    "__static_attributes__",
+    "__orig_bases__",
+    "__parameters__",
+    "__abstractmethods__",
+    "_abc_impl",
+    "__dataclass_fields__",
+    "__dataclass_params__",
+    "__match_args__",
+    "__repr__",
+    "__hash__",
 }
 _MADE_BY_DATACLASS = {"__init__", "__eq__", "__setattr__", "__delattr__", "__replace__"}
 
@@ -41,12 +56,13 @@ def _is_library_file(file: str) -> bool:
 
 
 def is_users(value: type | FunctionType | ModuleType) -> bool:
-    """Whether a class, function or module comes from a cell, a script or a project's own files."""
+    """Returns whether a class, function or module comes from a cell, a script or a project's own files."""
     if isinstance(value, FunctionType):
         return not _is_library_file(value.__code__.co_filename)
     if isinstance(value, type):
         if value.__module__ == "builtins":  # as a class also has that was made by exec
-            return bool(value.__flags__ & _PYTHON_CLASS) and not hasattr(builtins, value.__name__)
+            is_written_in_python = bool(value.__flags__ & _PYTHON_CLASS)
+            return is_written_in_python and not hasattr(builtins, value.__name__)
         module = sys.modules.get(value.__module__)
         return module is None or is_users(module)
     if value.__name__ == "__main__":
@@ -61,7 +77,7 @@ def is_users(value: type | FunctionType | ModuleType) -> bool:
 
 
 def users_members(kind: type) -> dict[str, Any]:
-    """What a user has defined in this class itself: all of their own class, or the methods set on a library's."""
+    """Returns what a user defined in this very class: all of their own class, or the methods set on a library's."""
     members = dict(vars(kind))
     if is_users(kind):
         passed_over = _HOUSEKEEPING | _MADE_BY_DATACLASS if "__dataclass_fields__" in members else _HOUSEKEEPING
@@ -73,7 +89,7 @@ def users_members(kind: type) -> dict[str, Any]:
 
 
 def instructions(code: CodeType) -> list[Any]:
-    """What compiled code does, without its comments, docstring, file or line numbers.
+    """Returns what compiled code does, without its comments, docstring, file or line numbers.
 
     It is read from memory: the source file may have been edited since it was imported.
     """
@@ -85,7 +101,7 @@ def instructions(code: CodeType) -> list[Any]:
 
 
 def global_values(function: FunctionType) -> dict[str, Any]:
-    """The global variables that a function reads, and the user's own modules that it imports while it runs."""
+    """Returns the global variables that a function reads, and the user's own modules that it imports while it runs."""
     values = {}
     for step in _all_steps(function.__code__):
         name = step.argval
@@ -97,7 +113,7 @@ def global_values(function: FunctionType) -> dict[str, Any]:
 
 
 def names_used(function: FunctionType) -> set[str]:
-    """Every global and attribute that a function names. Of a module, it can depend only on these."""
+    """Returns every global and attribute that a function names. Of a module, it can depend only on these."""
     return {step.argval for step in _all_steps(function.__code__) if step.opcode in dis.hasname}
 
 

@@ -32,11 +32,12 @@ _adapter = cache(TypeAdapter)
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:
-    """``value`` as the type ``hint``, or an error that names the setting."""
+    """Returns ``value`` as the type ``hint``, or raises an error that names the setting."""
     try:
         return _adapter(hint).validate_python(value)
     except ValidationError as error:
-        wanted = ", or ".join(dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors()))
+        requirements = [fault["msg"].removeprefix("Input should be ") for fault in error.errors()]
+        wanted = ", or ".join(dict.fromkeys(requirements))
         raise InputError(f"{name} is {value!r:.200}, but should be {wanted}.") from None
 
 

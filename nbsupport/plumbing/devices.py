@@ -13,9 +13,9 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """CUDA if there is one, then Apple's MPS, then the CPU; or the named device, if it exists."""
+    """Returns CUDA if there is one, then Apple's MPS, then the CPU; or the named device, if it exists."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    available = [kind for kind, there in present.items() if there]
+    available = [kind for kind in present if present[kind]]
     if name == "auto":
         return torch.device(available[0])
     if str(name).partition(":")[0] not in available:
@@ -24,12 +24,12 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def numbered(device: torch.device) -> torch.device:
-    """``cuda`` as this rank's own GPU, for use in other threads: to them, it would mean the first."""
+    """Returns ``cuda`` as this rank's own GPU, for use in other threads: to them, it would mean the first."""
     return torch.empty(0, device=device).device
 
 
 def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
-    """Mixed precision pays on CUDA. Elsewhere it is often emulated, and then many times slower."""
+    """Returns the named type, or for ``auto`` 16 bits on CUDA alone: elsewhere they are often emulated, and slow."""
     if checked("precision", name, Precision) != "auto":
         return getattr(torch, name)
     if device.type != "cuda":
@@ -38,12 +38,13 @@ def pick_precision(device: torch.device, name: str = "auto") -> torch.dtype:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    """Returns the context in which a model computes at that precision."""
     mixed = dtype != torch.float32
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
 
 
 def pick_workers(device: torch.device, workers: int | None = None) -> int:
-    """Loader processes: none on a CPU, where the model wants every core; else all but one of this rank's cores."""
+    """Returns the number of loader processes: all but one of this rank's cores, or none if the model needs them."""
     if workers is not None:
         return workers
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,7 +10,7 @@ class InputError(Exception):
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among ``known``, with the nearest one suggested."""
+    """Returns the error for a name that is not among ``known``, with the nearest one suggested."""
     known = list(known)
     nearest = get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -18,17 +18,17 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
+    """Returns the first few names, and how many more there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """What changed between two nested settings. A name that only one side knows is no change."""
-    found = []
+    """Returns in words what changed between two nested settings. A name that only one side knows is no change."""
+    changes = []
     for name in sorted(before.keys() & now.keys()):
         if isinstance(before[name], Mapping) and isinstance(now[name], Mapping):
-            found += [f"{name}.{change}" for change in differences(before[name], now[name])]
+            changes += [f"{name}.{change}" for change in differences(before[name], now[name])]
         elif before[name] != now[name]:
-            found.append(f"{name} was {before[name]!r}, now {now[name]!r}")
-    return found
+            changes.append(f"{name} was {before[name]!r}, now {now[name]!r}")
+    return changes

@@ -52,12 +52,14 @@ def check_format(document: Any, kind: str, version: int, path: Path) -> None:
 
 
 def write_document(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    """Writes the content as JSON, marked with its kind and the version of its format."""
     document = {**content, "format": f"nbsupport.{kind}", "version": version}
     with atomic(path) as temporary:
         temporary.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
 def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Returns a document of that kind, in that version of its format or an earlier one."""
     try:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -67,5 +69,5 @@ def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def digest(value: Any) -> str:
-    """A short, stable hash of anything that JSON can hold."""
+    """Returns a short, stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

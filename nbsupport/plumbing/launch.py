@@ -39,15 +39,15 @@ def launch(
     """
     command = _torchrun(device, processes, nodes)
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".launch-", dir=folder.absolute(), ignore_cleanup_errors=True) as name:
-        home = Path(name)
+    with TemporaryDirectory(prefix=".launch-", dir=folder.absolute(), ignore_cleanup_errors=True) as launch_folder:
+        home = Path(launch_folder)
         with atomic(home / "work") as temporary, temporary.open("wb") as file:
             torch.save(work, file, pickle_module=cloudpickle)
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with (
             (home / "torchrun.log").open("wb") as log,
             subprocess.Popen(
-                [*command, "-m", "nbsupport.plumbing.launch", name, device.type],
+                [*command, "-m", "nbsupport.plumbing.launch", launch_folder, device.type],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -67,6 +67,7 @@ def launch(
 
 
 def _torchrun(device: torch.device, processes: int, nodes: int) -> list[str]:
+    """Returns the command that starts so many processes on each node."""
     if device.type == "mps" or device.index is not None:
         raise InputError(f"Several processes take the device cuda or cpu, not {device}. See CUDA_VISIBLE_DEVICES.")
     if device.type == "cuda" and processes > torch.cuda.device_count():
@@ -74,7 +75,8 @@ def _torchrun(device: torch.device, processes: int, nodes: int) -> list[str]:
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     if nodes == 1:
         return [*torchrun, "--standalone", "--local-addr=127.0.0.1"]
-    if nodes > (given := int(os.environ.get("SLURM_JOB_NUM_NODES", 0))):
+    given = int(os.environ.get("SLURM_JOB_NUM_NODES", 0))
+    if nodes > given:
         raise InputError(f"nodes is {nodes}, but this is no SLURM job with so many ({given}). See docs/clusters.md.")
     with socket.socket() as probe:
         probe.bind(("", 0))
@@ -84,7 +86,7 @@ def _torchrun(device: torch.device, processes: int, nodes: int) -> list[str]:
 
 
 def _relay(child: subprocess.Popen, meanwhile: Callable[[], None]) -> None:
-    """Prints from this thread, because a notebook shows only that under the running cell."""
+    """Prints the child's lines from this thread, since a notebook shows no other's under the running cell."""
     lines: Queue[str | None] = Queue()
 
     def read() -> None:
@@ -96,48 +98,54 @@ def _relay(child: subprocess.Popen, meanwhile: Callable[[], None]) -> None:
     threading.Thread(target=read, daemon=True).start()
     while True:
         with suppress(Empty):
-            if (line := lines.get(timeout=1)) is None:
+            line = lines.get(timeout=1)
+            if line is None:
                 return
             print(line, end="", flush=True)
         meanwhile()
 
 
 def _failure(home: Path) -> Exception:
-    """The first cause. When one rank fails, the others fail after it, for having lost it."""
+    """Returns the error that came first. When one rank fails, the others fail after it, for having lost it."""
     log = (home / "torchrun.log").read_text(errors="replace")
     if killed := re.search(r"failed \(exitcode: -9\) local_rank: (\d+)", log):
         return InputError(f"Process {killed[1]} was killed, most often for lack of memory. A rerun continues.")
-    if not (errors := sorted(home.glob("error-*.json"))):
+    errors = sorted(home.glob("error-*.json"))
+    if not errors:
         return RuntimeError(f"torchrun failed:\n{log[-3000:]}")
     error = json.loads(errors[0].read_bytes())
-    return (InputError if error["mendable"] else RuntimeError)(f"In process {error['rank']}: {error['text']}")
+    message = f"In process {error['rank']}: {error['text']}"
+    return InputError(message) if error["mendable"] else RuntimeError(message)
 
 
 def _follow_parent(home: Path) -> None:
-    """Standard input ends when the launching process does, even by kill -9. The group holds the loader's workers."""
-    os.read(0, 1)
+    """Kills this rank and its loader's workers once the launching process has ended."""
+    os.read(0, 1)  # standard input ends when that process does, even by kill -9
     shutil.rmtree(home, ignore_errors=True)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _be_a_rank(home: Path, kind: str) -> None:
     threading.Thread(target=_follow_parent, args=[home], daemon=True).start()
-    number, device = int(os.environ["RANK"]), torch.device(kind)
+    rank = int(os.environ["RANK"])
+    device = torch.device(kind)
     os.dup2(1, 2)  # warnings are relayed too
-    if number:
+    if rank > 0:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         if kind == "cuda":
-            torch.cuda.set_device(device := torch.device(kind, int(os.environ["LOCAL_RANK"])))
+            device = torch.device(kind, int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(device)
         ranks.join(device)
+        to_this_device = {f"cuda:{index}": str(device) for index in range(64)}
         # Written a moment ago by the launching process, in a folder that only its user can open.
-        work = torch.load(home / "work", {f"cuda:{n}": str(device) for n in range(64)}, weights_only=False)
+        work = torch.load(home / "work", map_location=to_this_device, weights_only=False)
         work()
     except Exception as error:
         mendable = isinstance(error, InputError)
-        about = {"rank": number, "mendable": mendable, "text": str(error) if mendable else traceback.format_exc()}
-        with atomic(home / f"error-{time.time_ns()}-{number}.json") as temporary:
-            temporary.write_text(json.dumps(about))
+        report = {"rank": rank, "mendable": mendable, "text": str(error) if mendable else traceback.format_exc()}
+        with atomic(home / f"error-{time.time_ns()}-{rank}.json") as temporary:
+            temporary.write_text(json.dumps(report))
         sys.exit(1)
     torch.distributed.destroy_process_group()
 

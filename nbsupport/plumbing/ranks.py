@@ -12,15 +12,17 @@ _GROUP: dict[str, torch.device] = {}
 
 
 def rank() -> int:
+    """Returns this process's number."""
     return dist.get_rank() if joined() else 0
 
 
 def world() -> int:
+    """Returns how many processes share the work."""
     return dist.get_world_size() if joined() else 1
 
 
 def joined() -> bool:
-    """In a process that ``launch`` started. A user's own process group shares no work of ours."""
+    """Returns whether ``launch`` started this process. A user's own process group shares no work of ours."""
     return _GROUP.get("device") is not None
 
 
@@ -30,13 +32,17 @@ def join(device: torch.device) -> None:
 
 
 def share(items: S, part: int | None = None, parts: int | None = None) -> S:
-    """One of some runs of neighbours, by default this rank's. Together they hold every item exactly once."""
-    part, parts = (rank(), world()) if part is None or parts is None else (part, parts)
-    return items[len(items) * part // parts : len(items) * (part + 1) // parts]  # type: ignore[return-value]
+    """Returns one of ``parts`` consecutive slices, by default this rank's. Together they hold each item once."""
+    if part is None or parts is None:
+        part = rank()
+        parts = world()
+    start = len(items) * part // parts
+    stop = len(items) * (part + 1) // parts
+    return items[start:stop]  # type: ignore[return-value]
 
 
 def total(values: Tensor) -> Tensor:
-    """The sum over the ranks. All must ask for it."""
+    """Returns the sum over the ranks. All must ask for it."""
     if not joined():
         return values
     summed = values.to(_GROUP["device"], copy=True)
@@ -50,6 +56,9 @@ def wait_for_all() -> None:
 
 def take_first(tensors: Sequence[Tensor]) -> None:
     """Overwrites these with rank 0's."""
-    for tensor in tensors if joined() else ():
-        dist.broadcast(dense := tensor.contiguous(), 0)
+    if not joined():
+        return
+    for tensor in tensors:
+        dense = tensor.contiguous()
+        dist.broadcast(dense, src=0)
         tensor.copy_(dense)

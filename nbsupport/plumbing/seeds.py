@@ -11,19 +11,22 @@ import torch
 
 
 def uniforms(count: int, purpose: str, *key: int) -> list[float]:
-    """``count`` draws from [0, 1). Each purpose has its own stream, so one decision never shifts another."""
+    """Returns ``count`` draws from [0, 1). Each purpose has its own stream, so one decision never shifts another."""
     stream = hashlib.shake_128(purpose.encode() + struct.pack(f"<{len(key)}q", *key))
     return [word / 2**32 for word in struct.unpack(f"<{count}I", stream.digest(4 * count))]
 
 
 def derive_seed(purpose: str, *key: int) -> int:
+    """Returns a seed of 32 bits for that purpose and key."""
     return int(uniforms(1, purpose, *key)[0] * 2**32)
 
 
 @contextmanager
 def seeded(purpose: str, *key: int) -> Iterator[None]:
     """Seeds the global CPU generators that torchvision and timm draw from, and puts them back afterwards."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = torch.get_rng_state()
     seed = derive_seed(purpose, *key)
     random.seed(seed)
     np.random.seed(seed)
@@ -31,6 +34,6 @@ def seeded(purpose: str, *key: int) -> Iterator[None]:
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

@@ -54,7 +54,8 @@ def parse_yaml(text: str, where: object, as_typed: bool = False) -> Any:
         return json.loads(json.dumps(yaml.constructor.construct_document(document), default=str))
     except (YAMLError, ValueError, TypeError, KeyError) as error:
         mark = getattr(error, "problem_mark", None)
-        place, problem = f", line {mark.line + 1}" if mark else "", getattr(error, "problem", error)
+        place = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", error)
         raise InputError(f"Cannot read {where}{place} as YAML: {problem}.") from None
 
 

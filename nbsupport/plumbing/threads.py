@@ -10,7 +10,7 @@ U = TypeVar("U")
 
 
 def ahead(pool: Executor, function: Callable[[T], U], items: Iterable[T], depth: int) -> Iterator[U]:
-    """``pool.map`` that runs only ``depth`` items ahead, where the library's would take in all of ImageNet at once."""
+    """Yields what ``pool.map`` would, but runs only ``depth`` items ahead, and not all of ImageNet at once."""
     running: deque[Future[U]] = deque()
     for item in items:
         running.append(pool.submit(function, item))

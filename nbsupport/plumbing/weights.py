@@ -21,7 +21,7 @@ def fetching(name: str, remedy: str) -> Iterator[None]:
 
 
 def from_extra(module: str, extra: str, user: str) -> Any:
-    """A module that the default install lacks."""
+    """Returns a module that the default install lacks, or raises an error that says how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -32,7 +32,7 @@ def from_extra(module: str, extra: str, user: str) -> Any:
 
 
 def from_hub(model_class: Any, name: str, **arguments: Any) -> Any:
-    """A transformers model in float32, without the bar that would fill a batch log with one line per tensor."""
+    """Returns a transformers model in float32, without the bar that would give a batch log a line per tensor."""
     from transformers.utils import logging
 
     logging.disable_progress_bar()
