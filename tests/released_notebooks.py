@@ -7,6 +7,7 @@ package then reads the numbers from its own outputs. The first side can be kept 
 """
 
 import argparse
+import hashlib
 import io
 import json
 import math
@@ -80,7 +81,8 @@ def main():
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(source, filter="data")
-        released_project = arguments.keep or Path(temporary, "released")
+        script = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]  # another version may keep other numbers
+        released_project = (arguments.keep or Path(temporary)) / f"released-{script}"
         released = numbers_on(source, source, released_project.absolute())
         present = numbers_on(ROOT, source, Path(temporary, "present"))
     status = compare(released, present)
@@ -90,8 +92,7 @@ def main():
 
 def numbers_on(package, source, project):
     """Returns the numbers that the notebooks in ``source`` give on the package under that folder."""
-    stamp = project / "made_by.py"  # numbers that another version of this script kept may be of other settings
-    if stamp.exists() and stamp.read_bytes() == Path(__file__).read_bytes():
+    if (project / "numbers.json").exists():
         print(f"Reusing the released side in {project}.")
         return json.loads((project / "numbers.json").read_bytes())
 
@@ -110,7 +111,6 @@ def numbers_on(package, source, project):
     side = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
     if side.returncode:
         sys.exit(f"{side.stdout[-3000:]}\n{side.stderr[-3000:]}\nThe notebooks failed on {package}.")
-    stamp.write_bytes(Path(__file__).read_bytes())
     return json.loads((project / "numbers.json").read_bytes())
 
 
