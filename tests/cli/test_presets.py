@@ -55,7 +55,7 @@ def test_every_model_that_a_preset_names_can_be_built():
     assert len(new) > 8 and len(pretrained) > 5
     with torch.device("meta"):
         for name, arguments in new:
-            assert new_classifier(name, ["a", "b"], get_recipe("deit"), **json.loads(arguments)).classes == ["a", "b"]
+            assert new_classifier(name, ["a", "b"], get_recipe("small"), **json.loads(arguments)).classes == ["a", "b"]
         for name in pretrained:
             assert len(load_classifier(name, pretrained=False).classes) == 1000
 
