@@ -1,8 +1,11 @@
 """Bias studies, attribution, centroids and embeddings: numbers only."""
 
 from nbsupport.measure.bias.audits import audit
+from nbsupport.measure.bias.cam_layers import logits_and_feature_map
 from nbsupport.measure.bias.leftovers import class_evidence
 from nbsupport.measure.bias.positions import position_table
+from nbsupport.measure.bias.report import Report
+from nbsupport.measure.bias.studies import audit_settings
 from nbsupport.measure.comparisons import result_tables
 from nbsupport.measure.latent.centroids import class_centroids, distance_table
 from nbsupport.measure.latent.embeddings import pair_maps, patch_maps
@@ -12,12 +15,15 @@ from nbsupport.measure.named_models import keep_scores, models_to_audit, named_m
 
 __all__ = [
     "ObjectIndex",
+    "Report",
     "audit",
+    "audit_settings",
     "class_centroids",
     "class_evidence",
     "distance_table",
     "keep_scores",
     "llb_table",
+    "logits_and_feature_map",
     "models_to_audit",
     "named_model",
     "pair_maps",

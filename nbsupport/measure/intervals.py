@@ -30,7 +30,7 @@ class Estimate:
         return Estimate(self.value - other.value, self.lows - other.highs, self.highs - other.lows)
 
     def __truediv__(self, other: "Estimate") -> "Estimate":
-        """The ratio of two measures that cannot be negative. It is undefined where ``other`` is 0."""
+        """Returns the ratio of two measures that cannot be negative. It is undefined where ``other`` is 0."""
         if other.value == 0:
             return exactly(np.nan)
         if other is self:
@@ -75,7 +75,8 @@ def bootstrap_means(
     """
     counts = np.where(np.isnan(values), 0.0, importance)
     amounts = counts * np.nan_to_num(values)
-    lows, highs = [], []
+    lows = []
+    highs = []
     with np.errstate(invalid="ignore"):  # a column without any value has no mean
         means = amounts.sum(axis=0) / counts.sum(axis=0)
         for seen, unseen in _weights(len(values), resamples):
@@ -84,7 +85,8 @@ def bootstrap_means(
             count = seen @ counts + unseen_count
             lows.append(amount / count)
             highs.append((amount + unseen_count * highest) / count)
-    return [Estimate(*column) for column in zip(means, np.vstack(lows).T, np.vstack(highs).T, strict=True)]
+    columns = zip(means, np.vstack(lows).T, np.vstack(highs).T, strict=True)
+    return [Estimate(mean, column_lows, column_highs) for mean, column_lows, column_highs in columns]
 
 
 def bootstrap_median(values: np.ndarray, resamples: int, highest: float) -> Estimate:
@@ -94,7 +96,8 @@ def bootstrap_median(values: np.ndarray, resamples: int, highest: float) -> Esti
         return exactly(np.nan)
     from_zero = np.append(0, values[order])
     up_to_highest = np.append(values[order], highest)
-    lows, highs = [], []
+    lows = []
+    highs = []
     for seen, unseen in _weights(len(values), resamples):
         lows.append(from_zero[_halfway(np.hstack([unseen, seen[:, order]]))])
         highs.append(up_to_highest[_halfway(np.hstack([seen[:, order], unseen]))])
@@ -112,11 +115,11 @@ def summary(estimate: Estimate) -> dict[str, float]:
 
 
 def _weights(photos: int, resamples: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields, for a few resamples at a time, the weights of the photos [few, photos] and of the unseen one [few, 1]."""
+    """Yields, for R resamples at a time, the weights of the photos [R, photos] and of the unseen one [R, 1]."""
     random = np.random.default_rng(0)
-    few = max(_WEIGHTS_AT_ONCE // (photos + 1), 1)
-    for done in range(0, resamples, few):
-        weights = random.standard_exponential((min(few, resamples - done), photos + 1))
+    at_once = max(_WEIGHTS_AT_ONCE // (photos + 1), 1)
+    for done in range(0, resamples, at_once):
+        weights = random.standard_exponential((min(at_once, resamples - done), photos + 1))
         yield weights[:, 1:], weights[:, :1]
 
 

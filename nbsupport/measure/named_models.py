@@ -1,6 +1,5 @@
-"""The models that a notebook's parameters name."""
+"""The models that a notebook's parameters name. A name is resolved here, and ``load_classifier`` does the loading."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from nbsupport.measure.bias.kept_scores import keep_audit
 from nbsupport.measure.bias.report import Report
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.classifier import Classifier
+from nbsupport.models.references import split_name
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
@@ -15,25 +15,42 @@ from nbsupport.runs import Run, load_experiment, project_path
 
 
 def named_model(name: PathLike, device: str = "cpu", output_dir: PathLike = ".") -> Classifier:
-    """:func:`load_classifier`, with paths read from the project's root. ``run:<experiment>`` is its first run."""
-    if str(name).startswith("run:"):
-        name = _first_run(output_dir, str(name).removeprefix("run:"), "the notebook that trains it")
-    kind = "".join(re.findall(r"^(?:mae|moco):", str(name)))
-    path = project_path(str(name).removeprefix(kind))
-    return load_classifier(f"{kind}{path}" if path.exists() else str(name)).to(pick_device(device))
+    """Returns what :func:`load_classifier` gives for a name in a notebook's parameters, on ``device``.
+
+    A relative path is read from the project's root, and ``run:<experiment>`` is that experiment's first run.
+    """
+    return load_classifier(_resolve(str(name), output_dir)).to(pick_device(device))
+
+
+def _resolve(name: str, output_dir: PathLike) -> str:
+    """Returns the name as :func:`load_classifier` takes it."""
+    if name.startswith("run:"):
+        name = str(_first_run(output_dir, name.removeprefix("run:"), made_by="the notebook that trains it"))
+    prefix, rest = split_name(name)
+    path = project_path(rest)
+    return f"{prefix}{path}" if path.exists() else name
 
 
 def models_to_audit(models: Mapping[str, PathLike], output_dir: PathLike, experiment: str) -> dict[str, Classifier]:
-    """``models``, loaded; or if there are none, every run of the experiment."""
+    """Returns the named ``models`` on the CPU or, if there are none, the model of every run of the experiment."""
     if models:
         return {str(name): named_model(model, output_dir=output_dir) for name, model in models.items()}
     return {name: load_classifier(run.folder) for name, run in _named_runs(output_dir, experiment).items()}
 
 
-def keep_scores(report: Report, output_dir: PathLike, experiment: str) -> None:
-    """Puts the audit of an experiment's runs beside their records, where the report finds it.
+def trained_llb(model: PathLike | None, output_dir: PathLike, experiment: str, device: str = "auto") -> LLB:
+    """Returns the LLB model that ``model`` names or, without a name, that of the experiment's first run."""
+    name = model or _first_run(output_dir, experiment, made_by="05_llb")
+    classifier = named_model(name, device, output_dir)
+    if not isinstance(classifier, LLB):
+        raise InputError(f"{name} is not an LLB model. 05_llb trains one.")
+    return classifier
 
-    The scores of a larger audit stay, unless its store has changed since.
+
+def keep_scores(report: Report, output_dir: PathLike, experiment: str) -> None:
+    """Puts the audit of an experiment's runs beside their records, where ``09_report`` finds it.
+
+    The scores of a larger audit stay, unless its store, or the user's condition that they measure, has changed since.
     """
     for name, run in _named_runs(output_dir, experiment).items():
         if name in report.models:
@@ -41,21 +58,17 @@ def keep_scores(report: Report, output_dir: PathLike, experiment: str) -> None:
 
 
 def _named_runs(output_dir: PathLike, experiment: str) -> dict[str, Run]:
-    return {
-        arm + f" (seed {run.settings['seed']})" * (len(runs) > 1): run
-        for arm, runs in load_experiment(output_dir, experiment).items()
-        for run in runs
-    }
+    """Returns the experiment's runs, each under its arm's name, with its seed if the arm has several."""
+    named = {}
+    for arm, runs in load_experiment(output_dir, experiment).items():
+        for run in runs:
+            name = f"{arm} (seed {run.settings['seed']})" if len(runs) > 1 else arm
+            named[name] = run
+    return named
 
 
 def _first_run(output_dir: PathLike, experiment: str, made_by: str) -> Path:
-    return next(iter(load_experiment(output_dir, experiment, made_by).values()))[0].folder
-
-
-def trained_llb(model: PathLike | None, output_dir: PathLike, experiment: str, device: str = "auto") -> LLB:
-    """``model``, loaded; or without one, the experiment's first run."""
-    name = model or _first_run(output_dir, experiment, "05_llb")
-    found = named_model(name, device, output_dir)
-    if not isinstance(found, LLB):
-        raise InputError(f"{name} is not an LLB model. 05_llb trains one.")
-    return found
+    """Returns the folder of the first run of the experiment's first arm."""
+    arms = load_experiment(output_dir, experiment, made_by)
+    first_arm = next(iter(arms.values()))
+    return first_arm[0].folder

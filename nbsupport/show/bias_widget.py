@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from itertools import chain
 
 import ipywidgets
 import numpy as np
@@ -18,17 +19,22 @@ from nbsupport.store import SceneStore
 
 
 def probe_figure(model: Classifier, store: SceneStore, cutout: int, background: int) -> Figure:
-    """The widget's picture for one pair of scenes, with the object in the centre."""
-    return _figure(model, probe(Attribution(model, ["grad_cam"]), store, cutout, background, 0.5, 0.5, 0.2), "grad_cam")
+    """Returns the widget's picture for one pair of scenes, with the object in the centre."""
+    response = probe(Attribution(model, ["grad_cam"]), store, cutout, background, x=0.5, y=0.5, area=0.2)
+    return _figure(model, response, "grad_cam")
 
 
 def _figure(model: Classifier, response: Response, method: str) -> Figure:
-    figure, ((picture, importance, answers),) = grid(1, 3, 2.9)
+    figure, axes = grid(1, 3, 2.9)
+    picture, importance, answers = axes[0]
     draw(picture, response.image, "the model's input")
-    focus = "" if np.isnan(response.focus) else f"\nfocus {response.focus:.2f}"
-    draw_importance(importance, response.image, response.importance, response.mask, METHOD_NAMES[method] + focus)
+    title = METHOD_NAMES[method]
+    if not np.isnan(response.focus):
+        title += f"\nfocus {response.focus:.2f}"
+    draw_importance(importance, response.image, response.importance, response.mask, title)
     top = response.probabilities.topk(min(5, len(model.classes)))
-    draw_bars(answers, [class_name(model.classes[i]) for i in top.indices], top.values.tolist(), "its answer")
+    names = [class_name(model.classes[output]) for output in top.indices]
+    draw_bars(answers, names, top.values.tolist(), "its answer")
     return figure
 
 
@@ -36,39 +42,59 @@ class _ScenePicker:
     """A class, and a number within it: a list of 50,000 photos would stall the browser."""
 
     def __init__(self, title: str, store: SceneStore, start: int) -> None:
-        self.labels = np.where(store.geometry.ratio > 0, store.geometry.label, -1)
+        self.labels = np.where(store.geometry.ratio > 0, store.geometry.label, -1)  # a miss is in no class
         options = [(class_name(store.classes[label]), label) for label in np.unique(self.labels).tolist() if label >= 0]
         if not options:
             raise InputError(f"{store.path} has no cut-out: every photo is a miss.")
         self.label = ipywidgets.Dropdown(options=options, index=start % len(options), description=title)
-        self.number = ipywidgets.IntSlider(1, 1, 1, description="photo", continuous_update=False)
+        self.number = ipywidgets.IntSlider(value=1, min=1, max=1, description="photo", continuous_update=False)
 
     def scene(self) -> int:
+        """Returns the chosen scene, and fits the slider to the size of its class."""
         members = np.flatnonzero(self.labels == self.label.value)
         self.number.max = len(members)
         return int(members[self.number.value - 1])
 
 
+def _slider(description: str, value: float, lowest: float = 0) -> ipywidgets.FloatSlider:
+    return ipywidgets.FloatSlider(value, min=lowest, max=1, step=0.01, description=description, continuous_update=False)
+
+
 def bias_widget(models: Mapping[str, Classifier], store: SceneStore) -> ipywidgets.Widget:
-    """Needs a running kernel. Each change costs a forward and a backward pass; Integrated Gradients, sixteen."""
-    cutout, background = _ScenePicker("cut-out", store, 0), _ScenePicker("background", store, 1)
+    """Returns the widget, which needs a running kernel.
+
+    Each change costs a forward and a backward pass, or sixteen of them with Integrated Gradients.
+    """
+    cutout_picker = _ScenePicker("cut-out", store, start=0)
+    background_picker = _ScenePicker("background", store, start=1)
     name = ipywidgets.Dropdown(options=list(models), description="model")
     method = ipywidgets.Dropdown(options=[(text, key) for key, text in METHOD_NAMES.items()], description="method")
-    x, y, area = (
-        ipywidgets.FloatSlider(value, min=low, max=1, step=0.01, description=text, continuous_update=False)
-        for text, low, value in [("across", 0, 0.5), ("down", 0, 0.5), ("area", 0.01, 0.2)]
-    )
-    picture, status = Picture(), ipywidgets.HTML()
-    attribution = cache(lambda name, method: Attribution(models[name], [method], steps=16))
+    x = _slider("across", 0.5)
+    y = _slider("down", 0.5)
+    area = _slider("area", 0.2, lowest=0.01)
+    picture = Picture()
+    status = ipywidgets.HTML()
+
+    @cache
+    def attribution_for(model_name: str, method_name: str) -> Attribution:
+        return Attribution(models[model_name], [method_name], steps=16)
 
     def update() -> str:
-        model, front, behind = models[name.value], cutout.scene(), background.scene()
-        response = probe(attribution(name.value, method.value), store, front, behind, x.value, y.value, area.value)
+        model = models[name.value]
+        cutout = cutout_picker.scene()
+        background = background_picker.scene()
+        attribution = attribution_for(name.value, method.value)
+        response = probe(attribution, store, cutout, background, x.value, y.value, area.value)
         picture.show(_figure(model, response, method.value))
-        probability, answer = response.probabilities.max(0)
-        said = f"{name.value} says {class_name(model.classes[answer])}, {probability:.1%}"
-        return f"{store[front].key} on the background of {store[behind].key}: {said}."
+        probability, output = response.probabilities.max(0)
+        answer = f"{name.value} says {class_name(model.classes[output])}, {probability:.1%}"
+        return f"{store[cutout].key} on the background of {store[background].key}: {answer}."
 
-    rows = [[name, method], [cutout.label, cutout.number], [background.label, background.number], [x, y, area]]
-    react([control for row in rows for control in row], update, status)
+    rows = [
+        [name, method],
+        [cutout_picker.label, cutout_picker.number],
+        [background_picker.label, background_picker.number],
+        [x, y, area],
+    ]
+    react(chain.from_iterable(rows), update, status)
     return Panel([*map(ipywidgets.HBox, rows), status, picture])

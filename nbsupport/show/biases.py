@@ -1,47 +1,49 @@
 """The figures of an audit. All come from the report, without another pass of a model."""
 
+import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 from torch import Tensor
 
-from nbsupport.measure.bias import per_image
 from nbsupport.measure.bias.report import Report
+from nbsupport.measure.bias.studies.focus import EXPLAINED
+from nbsupport.measure.bias.studies.study import Study
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 
 METHOD_NAMES = {"grad_cam": "Grad-CAM", "grad_cam_pp": "Grad-CAM++", "integrated_gradients": "Integrated Gradients"}
-# Title: the usual backgrounds, the unusual ones, and the gap between them.
+# Title: the accuracy on the usual backgrounds, that on the unusual ones, and the gap between them.
 _SHIFTS = {
     "Recombined: same class → any": ("accuracy_same", "accuracy_all", "background_gap"),
     "ImageNet-9: same class → random": ("imagenet9_mixed_same", "imagenet9_mixed_rand", "imagenet9_gap"),
     "ImageNet-9: original → random": ("imagenet9_original", "imagenet9_mixed_rand", "imagenet9_gap_original"),
     "CounterAnimal: common → counter": ("counteranimal_common", "counteranimal_counter", "counteranimal_gap"),
 }
-
-
-def _rows(report: Report, model: str) -> pd.DataFrame:
-    return report.table[report.table.model == model].set_index("measure")
+_SHEET_COLUMNS = 7
 
 
 def background_arrows(report: Report) -> Figure:
-    """Per model, an arrow from the accuracy on usual backgrounds to that on unusual ones, labelled with its length."""
-    shifts = {title: names for title, names in _SHIFTS.items() if names[2] in set(report.table.measure)}
-    if not shifts:
-        report._need("background")
-    figure, axes = panels(len(shifts), max(4, 1.4 * len(report.models)), 3.6)
-    for axis, (title, names) in zip(axes, shifts.items(), strict=True):
+    """Returns an arrow per model, from its accuracy on usual backgrounds to that on unusual ones, with its length."""
+    titles = [title for title, (_, _, gap) in _SHIFTS.items() if gap in report.measures]
+    if not titles:
+        report.require("background")
+    figure, axes = panels(len(titles), max(4, 1.4 * len(report.models)), 3.6)
+    for axis, title in zip(axes, titles, strict=True):
         for x, model in enumerate(report.models):
-            usual, unusual, gap = (100 * _rows(report, model).loc[name, ["value", "low", "high"]] for name in names)
+            percent = 100 * report.scores(model)[["value", "low", "high"]]
+            usual, unusual, gap = (percent.loc[measure] for measure in _SHIFTS[title])
+            head = "v" if gap.value >= 0 else "^"
             axis.plot([x, x], [usual.value, unusual.value], color=colour(x), lw=2)
-            axis.plot(x, usual.value, "_", x, unusual.value, "v" if gap.value >= 0 else "^", color=colour(x), ms=10)
+            axis.plot(x, usual.value, marker="_", color=colour(x), ms=10)
+            axis.plot(x, unusual.value, marker=head, color=colour(x), ms=10)
             label = f"Δ {gap.value:.1f}\n({gap.low:.1f} to {gap.high:.1f})"
             middle = x, (usual.value + unusual.value) / 2
-            axis.annotate(label, middle, (9, 0), textcoords="offset points", va="center", fontsize=8)
+            axis.annotate(label, middle, xytext=(9, 0), textcoords="offset points", va="center", fontsize=8)
         axis.set_xticks(range(len(report.models)), [plain(model, 16) for model in report.models], fontsize=8)
         axis.set(xlim=(-0.4, len(report.models) - 0.1), ylabel="top-1 in percent")
         axis.set_title(title, fontsize=10)
@@ -50,31 +52,34 @@ def background_arrows(report: Report) -> Figure:
 
 
 def leaning_examples(report: Report, model: str, classes: int = 4) -> Figure:
-    """For the classes with the widest gap, a cut-out that is known on its own class's background and not elsewhere."""
+    """Returns, for the classes with the widest gap, a cut-out that is known on its class's background and no other."""
     leaning = report.leaning_classes(model).query("gap > 0").head(classes)
     rows = report.predictions[report.predictions.model == model]
-    pairs = rows.query("condition == 'same' and correct").merge(
-        rows.query("condition == 'all' and not correct"), on=["key", "class", "draw"], suffixes=("_same", "_all")
-    )
+    known = rows.query("condition == 'same' and correct")
+    mistaken = rows.query("condition == 'all' and not correct")
+    pairs = known.merge(mistaken, on=["key", "class", "draw"], suffixes=("_same", "_all"))
+
     figure, axes = grid(2, classes, 2, ["same class's background", "any background"])
-    figure.suptitle(plain(model) + (": no class loses accuracy" if leaning.empty else ""), fontsize=10)
-    for (name, gap), column in zip(leaning[["class", "gap"]].values, axes.T, strict=False):
+    figure.suptitle(plain(f"{model}: no class loses accuracy" if leaning.empty else model), fontsize=10)
+    for name, gap, (top, bottom) in zip(leaning["class"], leaning.gap, axes.T, strict=False):
         pair = pairs[pairs["class"] == name].nlargest(1, "confidence_all").iloc[0]
-        titles = f"{class_name(name)}\ngap: {100 * gap:.0f} points", f"taken for {class_name(pair.prediction_all)}"
-        for axis, condition, title in zip(column, ("same", "all"), titles, strict=True):
-            draw(axis, report.picture(model, condition, pair.key, int(pair.draw))[0], title)
+        on_same, _ = report.picture(model, "same", pair.key, int(pair.draw))
+        on_any, _ = report.picture(model, "all", pair.key, int(pair.draw))
+        draw(top, on_same, f"{class_name(name)}\ngap: {100 * gap:.0f} points")
+        draw(bottom, on_any, f"taken for {class_name(pair.prediction_all)}")
     return figure
 
 
 def focus_bars(report: Report) -> Figure:
-    """Mean and median foreground focus. Uniform importance gives 1."""
-    report._need("focus")
-    methods, width = report.settings.methods, 0.8 / len(report.models)
+    """Returns bars of the mean and the median foreground focus. Uniform importance gives 1."""
+    report.require("focus")
+    methods = report.settings.methods
     labels = [METHOD_NAMES[method].replace(" ", "\n") for method in methods]
+    width = 0.8 / len(report.models)
     figure, axes = panels(2, 4.6)
-    for axis, (title, prefix) in zip(axes, {"Mean": "focus_", "Median": "median_focus_"}.items(), strict=True):
+    for axis, title, measure in zip(axes, ["Mean", "Median"], ["focus", "median_focus"], strict=True):
         for number, model in enumerate(report.models):
-            rows = _rows(report, model).loc[[prefix + method for method in methods]]
+            rows = report.scores(model).loc[[f"{measure}_{method}" for method in methods]]
             x = np.arange(len(methods)) - 0.4 + (number + 0.5) * width
             axis.bar(x, rows.value, width, color=colour(number), label=plain(model))
             axis.vlines(x, rows.low, rows.high, color="black", lw=1)
@@ -86,87 +91,123 @@ def focus_bars(report: Report) -> Figure:
 
 
 def draw_importance(axis: Axes, image: Tensor, importance: Tensor, mask: Tensor, title: str) -> None:
-    """The brightest colour is the 99th percentile: a few pixels of Integrated Gradients would outshine the rest."""
-    top = float(importance.quantile(0.99)) or float(importance.max()) or 1
+    """Draws the importance over the picture in grey, with the mask's outline."""
+    # The 99th percentile, since a few pixels of Integrated Gradients would outshine the rest.
+    brightest = float(importance.quantile(0.99)) or float(importance.max()) or 1
     axis.imshow(image.numpy().mean(0), cmap="gray", vmin=0, vmax=255)
-    axis.imshow(importance.numpy(), cmap="inferno", vmin=0, vmax=top, alpha=0.7)
+    axis.imshow(importance.numpy(), cmap="inferno", vmin=0, vmax=brightest, alpha=0.7)
     draw(axis, None, title, mask)
 
 
 def attribution_overlays(report: Report, model: str) -> Figure:
-    """A few photos with each method's importance, titled with their focus."""
-    report._need("focus")
-    rows, methods = report.focus[report.focus.model == report._known(model)], report.settings.methods
-    shown = per_image.examples(len(rows) // len(methods))
-    figure, axes = grid(1 + len(methods), len(shown), 1.5, [model, *(METHOD_NAMES[method] for method in methods)])
-    for column, number in enumerate(shown):
-        image, mask = report.picture(model, "focus", rows.key.iloc[number])
-        draw(axes[0, column], image, class_name(rows["class"].iloc[number]), mask)
-        for axis, method in zip(axes[1:, column], methods, strict=True):
-            focus = rows.focus[rows.method == method].iloc[number]
+    """Returns a few photos with each method's importance, titled with their focus."""
+    examples = report.focus_examples(model)
+    methods = report.settings.methods
+    row_titles = [model, *(METHOD_NAMES[method] for method in methods)]
+    figure, axes = grid(len(row_titles), len(examples), 1.5, row_titles)
+    for column, example in zip(axes.T, examples, strict=True):
+        draw(column[0], example.image, class_name(example.class_name), example.mask)
+        for axis, method in zip(column[1:], methods, strict=True):
+            focus = example.focus[method]
             title = "undefined" if np.isnan(focus) else f"{focus:.2f}"
-            draw_importance(axis, image, report._maps[model][method][column], mask, title)
+            draw_importance(axis, example.image, example.importance[method], example.mask, title)
     return figure
 
 
 def centre_grids(report: Report) -> Figure:
-    """Each cell's accuracy, relative to the centre's."""
-    report._need("centre")
+    """Returns a grid per model with each cell's accuracy, relative to the centre's."""
+    report.require("centre")
     figure, axes = grid(1, len(report.models), 3)
     for axis, model in zip(axes[0], report.models, strict=True):
-        rows = _rows(report, model)
-        cells = rows.value[[f"relative_cell_{cell}" for cell in range(9)]].to_numpy().reshape(3, 3)
+        measures = [f"relative_cell_{cell}" for cell in range(9)]
+        cells = report.scores(model).value[measures].to_numpy().reshape(3, 3)
         axis.imshow(cells, cmap="RdBu", vmin=0, vmax=2)
         for (y, x), value in np.ndenumerate(cells):
             text = "-" if np.isnan(value) else f"{value:.0%}"
-            axis.text(x, y, text, ha="center", va="center", color="white" if abs(value - 1) > 0.6 else "black")
-        bias, null = rows.loc["centre_bias"], rows.loc["centre_bias_null"]
-        caption = []
-        if not np.isnan(bias.value):
-            caption.append(f"bias {bias.value:.1%} ({bias.low:.1%} to {bias.high:.1%})")
-            caption.append(report.centre_verdict(model))
-            caption.append(f"chance gives {null.value:.1%} on average")
-        warning = ": too near chance" if report._near_chance(model, "centre_bias") else ""
-        caption.append(f"centre accuracy {rows.value['accuracy_cell_4']:.0%}{warning}")
+            is_dark = abs(value - 1) > 0.6
+            axis.text(x, y, text, ha="center", va="center", color="white" if is_dark else "black")
         axis.set_title(plain(model, 30), fontsize=10)
-        axis.set_xlabel("\n".join(caption), fontsize=9)
+        axis.set_xlabel(_centre_caption(report, model), fontsize=9)
     return figure
 
 
+def _centre_caption(report: Report, model: str) -> str:
+    scores = report.scores(model)
+    bias = scores.loc["centre_bias"]
+    lines = []
+    if not np.isnan(bias.value):
+        lines.append(f"bias {bias.value:.1%} ({bias.low:.1%} to {bias.high:.1%})")
+        lines.append(report.centre_verdict(model))
+        lines.append(f"chance gives {scores.value['centre_bias_null']:.1%} on average")
+    warning = ": too near chance" if report.near_chance(model, "centre_bias") else ""
+    lines.append(f"centre accuracy {scores.value['accuracy_cell_4']:.0%}{warning}")
+    return "\n".join(lines)
+
+
 def size_curves(report: Report) -> Figure:
-    """Accuracy against the factor on the object's area: relative to factor 1, and as it is."""
-    report._need("size")
-    figure, axes = panels(2, 4.6)
+    """Returns curves of the accuracy against the factor on the object's area: relative to factor 1, and as it is."""
+    report.require("size")
     factors = report.settings.factors
-    for axis, (kind, title) in zip(
-        axes, {"relative": "relative to factor 1", "accuracy": "top-1"}.items(), strict=True
-    ):
+    figure, axes = panels(2, 4.6)
+    highest_ratio = 1.0
+    for axis, kind, title in zip(axes, ["relative", "accuracy"], ["relative to factor 1", "top-1"], strict=True):
+        measures = [f"{kind}_size_{factor:g}" for factor in factors]
         for number, model in enumerate(report.models):
-            rows = _rows(report, model).loc[[f"{kind}_size_{factor:g}" for factor in factors]]
-            near_chance = report._near_chance(model, rows.index[0])
-            label = f"{plain(model)} (near chance)" if near_chance else plain(model)
-            axis.plot(factors, rows.value, ".-", color=colour(number), label=label)
+            rows = report.scores(model).loc[measures]
+            label = f"{model} (near chance)" if report.near_chance(model, measures[0]) else model
+            axis.plot(factors, rows.value, ".-", color=colour(number), label=plain(label))
             axis.fill_between(factors, rows.low, rows.high, color=colour(number), alpha=0.2, lw=0)
+            highest_ratio = max(highest_ratio, rows.value.max())
         axis.set(xscale="log", xlabel="factor on the object's area", ylabel=title)
         axis.set_xticks(factors, [f"{factor:g}" for factor in factors], fontsize=8)
         axis.xaxis.set_minor_locator(NullLocator())
         axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     # On few photos a ratio's band can be many times as high as its curve, which would then look flat.
-    ratios = report.table.value[report.table.measure.str.startswith("relative_size")]
-    axes[0].set_ylim(-0.05, min(axes[0].get_ylim()[1], 2 * max(1, ratios.max())))
+    _, top = axes[0].get_ylim()
+    axes[0].set_ylim(-0.05, min(top, 2 * highest_ratio))
     axes[0].legend(frameon=False, fontsize=8)
     return figure
 
 
-def condition_sheet(report: Report, photo: int = 0) -> Figure:
-    """One cut-out under every condition, as the first model saw it."""
-    conditions = [condition for name, condition in report._conditions.items() if name != "focus"]
-    conditions = conditions or list(report._conditions.values())
-    key = report.store[int(conditions[0].scenes[photo])].key
-    figure, axes = grid(-(-len(conditions) // 7), 7, 1.4)
-    for axis, condition in zip(axes.flat, conditions, strict=False):
-        draw(axis, report.picture(report.models[0], condition.name, key)[0], condition.name.replace("_", " "))
+def measure_dots(report: Report, study: Study) -> Figure:
+    """Returns the figure of a study that has none of its own: each model's headline measures, with their intervals."""
+    measures = [measure for measure in study.measures() if measure.headline] or study.measures()
+    factors = np.array([100 if measure.unit == "share" else 1 for measure in measures])
+    figure, (axis,) = panels(1, 7, 1 + 0.2 * len(measures) * (len(report.models) + 1))
+    spacing = 0.7 / len(report.models)
+    for number, model in enumerate(report.models):
+        rows = report.scores(model).loc[[measure.name for measure in measures]]
+        y = np.arange(len(measures)) - 0.35 + (number + 0.5) * spacing
+        axis.hlines(y, factors * rows.low, factors * rows.high, color=colour(number))
+        axis.plot(factors * rows.value, y, "o", color=colour(number), label=plain(model, 30))
+    axis.axvline(0, color="grey", ls="--", lw=1)
+    axis.set_yticks(range(len(measures)), [plain(measure.name, 30) for measure in measures], fontsize=8)
+    axis.set(ylim=(len(measures) - 0.5, -0.5), xlabel="shares in percent, with 95% intervals")
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return figure
+
+
+def condition_sheet(report: Report, photo: int = 0) -> Figure:
+    """Returns one cut-out under every condition, as the first model saw it."""
+    names = [name for name in report.conditions if name != EXPLAINED] or [EXPLAINED]
+    scene = report.conditions[names[0]].scenes[photo]
+    key = report.store[int(scene)].key
+    figure, axes = grid(math.ceil(len(names) / _SHEET_COLUMNS), _SHEET_COLUMNS, 1.4)
+    for axis, name in zip(axes.flat, names, strict=False):
+        image, _ = report.picture(report.models[0], name, key)
+        draw(axis, image, name.replace("_", " "))
+    return figure
+
+
+# The studies that have a figure of their own, with its file's name. Any other gets that of ``measure_dots``.
+_FIGURES: dict[str, tuple[str, Callable[[Report], Figure]]] = {
+    "background": ("background", background_arrows),
+    "imagenet9": ("background", background_arrows),
+    "counteranimal": ("background", background_arrows),
+    "focus": ("focus", focus_bars),
+    "centre": ("centre", centre_grids),
+    "size": ("size", size_curves),
+}
 
 
 def save_report(report: Report, folder: PathLike) -> Path:
@@ -175,14 +216,18 @@ def save_report(report: Report, folder: PathLike) -> Path:
     Models are numbered in their order. A different audit that is in the folder moves to ``earlier`` inside it.
     """
     folder = report.save(folder)
-    studies, figures = report.settings.studies, {"conditions": condition_sheet(report)}
-    if report.table.measure.str.endswith("_gap").any():
-        figures["background"] = background_arrows(report)
-    for study, plot in {"focus": focus_bars, "centre": centre_grids, "size": size_curves}.items():
-        figures |= {study: plot(report)} if study in studies else {}
+    figures = {"conditions": condition_sheet(report)}
+    for study in report.studies:
+        if study.name in _FIGURES:
+            name, plot = _FIGURES[study.name]
+            figures[name] = plot(report)
+        else:
+            figures[study.name] = measure_dots(report, study)
     for number, model in enumerate(report.models, 1):
-        figures |= {f"leaning-{number}": leaning_examples(report, model)} if "background" in studies else {}
-        figures |= {f"attribution-{number}": attribution_overlays(report, model)} if "focus" in studies else {}
+        if "background" in report.settings.studies:
+            figures[f"leaning-{number}"] = leaning_examples(report, model)
+        if "focus" in report.settings.studies:
+            figures[f"attribution-{number}"] = attribution_overlays(report, model)
     for name, figure in figures.items():
         with atomic(folder / "figures" / f"{name}.png") as temporary:
             figure.savefig(temporary, format="png", dpi=150)

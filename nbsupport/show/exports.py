@@ -13,6 +13,7 @@ from nbsupport.plumbing.tables import write_table
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
+    """Returns the tables as Markdown, each with its title and caption."""
     parts = []
     for table in tables:
         grid = _grid(table).map(_escaped).rename(columns=_escaped)
@@ -23,11 +24,8 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 def save_tables(tables: Sequence[Table], folder: PathLike) -> None:
     """Writes ``tables.md``, ``tables.tex`` (it needs booktabs), and ``tables.csv`` with a row for each cell."""
-    latex = [
-        f"% {' '.join(f'{table.title}. {_caption(table)}'.split())}\n{_grid(table).to_latex(index=False, escape=True)}"
-        for table in tables
-    ]
-    for name, text in {"tables.md": as_markdown(tables), "tables.tex": "\n".join(latex)}.items():
+    texts = {"tables.md": as_markdown(tables), "tables.tex": "\n".join(_as_latex(table) for table in tables)}
+    for name, text in texts.items():
         with atomic(Path(folder) / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
     cells = pd.concat({table.name: table.cells for table in tables}, names=["table"]).reset_index("table")
@@ -35,60 +33,91 @@ def save_tables(tables: Sequence[Table], folder: PathLike) -> None:
     write_table(Path(folder) / "tables.csv", cells.drop(columns=["digits", "compared"]))
 
 
+def _as_latex(table: Table) -> str:
+    comment = _on_one_line(f"{table.title}. {_caption(table)}")
+    return f"% {comment}\n{_grid(table).to_latex(index=False, escape=True)}"
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|&$~#]|\b_|_\b)", r"\\\1", " ".join(text.split()))
+    """Returns the text with a backslash before whatever Markdown would read as markup."""
+    return re.sub(r"([\\`*\[\]<>|&$~#]|\b_|_\b)", r"\\\1", _on_one_line(text))
 
 
 def _grid(table: Table) -> pd.DataFrame:
-    """Two lines for each row of a paper's table: ours, and the published one."""
-    compared = list(table.cells.column[table.cells.compared].unique())
-    sources = {"ours": _ours} | ({"published": _published} if table.cells.published.notna().any() else {})
+    """Returns the table as text. Each row of a paper's table has two lines: ours, and the published one."""
+    compared_columns = set(table.cells.column[table.cells.compared])
+    has_published = table.cells.published.notna().any()
+
+    header = ["", "source"] if has_published else [""]
+    for column in table.cells.column.unique():
+        header.append(column)
+        if column in compared_columns:
+            header.append("difference")
+
     lines = []
     for row, cells in table.cells.groupby("row", sort=False):
-        for source, say in sources.items():
-            line = [row if source == "ours" else ""] + [source] * (len(sources) > 1)
-            for cell in cells.itertuples():
-                line += say(cell)[: 1 + (cell.column in compared)]
-            lines.append(line)
-    header = [""] + ["source"] * (len(sources) > 1)
-    for column in table.cells.column.unique():
-        header += [column] + ["difference"] * (column in compared)
+        ours = [row, "ours"] if has_published else [row]
+        published = ["", "published"]
+        for cell in cells.itertuples():
+            ours.append(_our_value(cell))
+            published.append(_number(cell.published, cell.published_std, cell.digits))
+            if cell.column in compared_columns:
+                ours.append(_our_difference(cell))
+                published.append(_signed(cell.published_difference, cell.digits))
+        lines.append(ours)
+        if has_published:
+            lines.append(published)
     return pd.DataFrame(lines, columns=header)
 
 
-def _ours(cell: Any) -> list[str]:
+def _our_value(cell: Any) -> str:
     if not cell.seeds:
-        return ["not run", ""]
-    value = _number(cell.mean, cell.std, cell.digits) or "undefined"
-    difference = _signed(cell.difference, cell.digits)
-    interval = f" ({_signed(cell.low, cell.digits)} to {_signed(cell.high, cell.digits)})" * pd.notna(cell.low)
+        return "not run"
+    text = _number(cell.mean, cell.std, cell.digits) or "undefined"
     if cell.note:
-        value += " †"
+        text += " †"
     if cell.caution:
-        value += " ‡"
-    return [value, difference + interval]
+        text += " ‡"
+    return text
 
 
-def _published(cell: Any) -> list[str]:
-    return [_number(cell.published, cell.published_std, cell.digits), _signed(cell.published_difference, cell.digits)]
+def _our_difference(cell: Any) -> str:
+    text = _signed(cell.difference, cell.digits)
+    if pd.notna(cell.low):
+        text += f" ({_signed(cell.low, cell.digits)} to {_signed(cell.high, cell.digits)})"
+    return text
 
 
 def _number(mean: float, std: float, digits: int) -> str:
-    return f"{mean:,.{digits}f}" * pd.notna(mean) + f" ± {std:.{digits}f}" * pd.notna(std)
+    """Returns ``mean ± std``, without what is NaN."""
+    if pd.isna(mean):
+        return ""
+    text = f"{mean:,.{digits}f}"
+    if pd.notna(std):
+        text += f" ± {std:.{digits}f}"
+    return text
 
 
 def _signed(value: float, digits: int) -> str:
-    return f"{value:+z,.{digits}f}" * pd.notna(value)
+    return "" if pd.isna(value) else f"{value:+z,.{digits}f}"
 
 
 def _caption(table: Table) -> str:
-    said = []
+    """Returns what our runs were, how to run the rest, and what the marks in the cells mean."""
+    sentences = []
     if table.setups:
-        seeds = " or ".join(map(str, sorted(set(table.cells.seeds) - {0})))
-        said.append(f"Ours: {'; '.join(table.setups)}; {seeds} seed{'s' * (seeds != '1')}.")
+        seed_counts = sorted(set(table.cells.seeds) - {0})
+        seeds = " or ".join(str(count) for count in seed_counts)
+        noun = "seed" if seed_counts == [1] else "seeds"
+        sentences.append(f"Ours: {'; '.join(table.setups)}; {seeds} {noun}.")
     if table.preset and table.done < len(table.cells):
-        said.append(f"To run it: {table.preset}.")
-    if notes := [note for note in table.cells.note if note]:
-        said.append(f"† Do not read this ratio. In one run, {notes[0]}.")
-    said += [f"‡ {caution}" for caution in table.cells.caution.unique() if caution]
-    return " ".join(said)
+        sentences.append(f"To run it: {table.preset}.")
+    notes = [note for note in table.cells.note if note]
+    if notes:
+        sentences.append(f"† Do not read this ratio. In one run, {notes[0]}.")
+    sentences += [f"‡ {caution}" for caution in table.cells.caution.unique() if caution]
+    return " ".join(sentences)

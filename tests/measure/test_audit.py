@@ -14,7 +14,7 @@ from torch import nn
 from nbsupport import InputError, audit, load_classifier
 from nbsupport.cli.main import main
 from nbsupport.measure.bias import conditions
-from nbsupport.measure.bias.biases import centre_bias
+from nbsupport.measure.bias.studies.centre import centre_bias
 from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.models.checkpoints import save_checkpoint
 from nbsupport.photos.names import imagenet_lineages
@@ -68,7 +68,7 @@ def test_the_centre_bias_is_tested_against_the_shuffles_and_the_figure_says_so(r
 def test_a_model_that_reads_the_background_falls_to_chance(report, planted):
     found = rows(report, "background")
     assert found.value["accuracy_same"] == 1
-    data = report._conditions["all"].pictures(report._views["background"]).data
+    data = report.conditions["all"].dataset(report.preprocessing["background"])
     elsewhere = [planted[data.plan(i).background].label != planted[i].label for i in range(len(planted))]
     assert found.value["background_gap"] == pytest.approx(np.mean(elsewhere)) and found.low["background_gap"] > 0.4
 
@@ -129,7 +129,7 @@ def test_the_class_that_leans_on_its_background_comes_first(planted):
 
 
 def test_conditions_share_their_draws_and_pictures_can_be_drawn_again(report):
-    plans = [c.pictures(report._views["object"]).data.plan(7) for n, c in report._conditions.items() if "_" in n]
+    plans = [c.dataset(report.preprocessing["object"]).plan(7) for n, c in report.conditions.items() if "_" in n]
     assert len(plans) == 14 and len({(plan.background, plan.paste.sigma) for plan in plans}) == 1
     model = classifier(Reader(objects, noise=0.3))
     for row in report.predictions.query("model == 'indifferent'").sample(30, random_state=0).itertuples():

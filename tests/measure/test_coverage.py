@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from nbsupport.measure.bias import biases
-from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.settings import AuditSettings
+from nbsupport.measure.bias.studies.background import Background
+from nbsupport.measure.bias.studies.centre import Centre, centre_bias
+from nbsupport.measure.bias.studies.counteranimal import CounterAnimal
+from nbsupport.measure.bias.studies.focus import Focus
+from nbsupport.measure.bias.studies.size import Size
+from nbsupport.measure.bias.studies.study import Answers
 from nbsupport.measure.comparisons import seed_difference
 from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.measure.latent.llb_scores import gains
@@ -22,6 +25,7 @@ TRIALS, RESAMPLES = 100, 200
 LEAST = 0.9  # of 100 intervals that each cover 95% of the time, fewer do so in about one case of a hundred
 CELLS = [f"cell_{cell}" for cell in range(9)]
 CONDITIONS = ["untouched", "same", "all", *CELLS, "size_0.1", "size_1"]
+SETTINGS = AuditSettings(resamples=RESAMPLES, size_factors=[0.1])
 
 
 def accuracies(usual, **others):
@@ -50,23 +54,23 @@ def true_measures(truth):
         "accuracy_untouched": truth["untouched"],
         "accuracy_all": truth["all"],
         "background_gap": truth["same"] - truth["all"],
-        "centre_bias": float(biases.centre_bias(truth[CELLS].to_numpy())),
+        "centre_bias": float(centre_bias(truth[CELLS].to_numpy())),
         "relative_cell_0": truth["cell_0"] / truth["cell_4"],
         "size_bias": 1 - truth["size_0.1"] / truth["size_1"],
     }
 
 
 def measured(right):
-    estimates = biases.background(right, RESAMPLES)
-    estimates.update(biases.centre(right, RESAMPLES))
-    estimates.update(biases.size(right, [0.1, 1], RESAMPLES))
+    estimates = {}
+    for study in (Background, Centre, Size):
+        estimates.update(study(SETTINGS).estimates(Answers(right, None)))
     return estimates
 
 
 @pytest.fixture
 def from_shares(monkeypatch):
     """The measures take each photo's shares as they are, since pivoting a row per picture would take all the time."""
-    monkeypatch.setattr(biases, "correctness", lambda right, conditions: right[conditions])
+    monkeypatch.setattr(Answers, "correctness", lambda self, conditions: self.predictions[list(conditions)])
 
 
 class Tally:
@@ -124,7 +128,9 @@ def test_an_accuracy_gets_clopper_and_pearsons_interval(right, photos):
 
 def share_called_biased(truth, photos, draws, trials):
     random = np.random.default_rng(photos)
-    estimates = [biases.centre(answers(truth, random.normal(size=photos), draws, random), 100) for _ in range(trials)]
+    study = Centre(AuditSettings(resamples=100))
+    shares = [answers(truth, random.normal(size=photos), draws, random) for _ in range(trials)]
+    estimates = [study.estimates(Answers(right, None)) for right in shares]
     share = np.mean([each["centre_bias_p"].value <= 0.05 for each in estimates])
     print("called biased", share)
     return share
@@ -141,7 +147,8 @@ def test_a_real_centre_bias_is_found(photos, off_centre, from_shares):
 
 
 def focus_of(values):
-    return biases.focus(pd.DataFrame({"method": "cam", "focus": values, "empty_map": np.isnan(values)}), RESAMPLES)
+    rows = pd.DataFrame({"method": "cam", "focus": values, "empty_map": np.isnan(values)})
+    return Focus(SETTINGS).estimates(Answers(None, rows))
 
 
 @pytest.mark.parametrize("photos", SIZES)
@@ -170,7 +177,8 @@ def test_counteranimal_covers_per_photo_and_per_class(photos):
     rows = pd.DataFrame({"class": classes, "condition": np.where(counter, "counter", "common")})
     rows["condition"] = "counteranimal_" + rows.condition
     for _ in range(TRIALS):
-        estimates = biases.counteranimal(rows.assign(correct=random.random(len(rows)) < truth), RESAMPLES)
+        predictions = rows.assign(correct=random.random(len(rows)) < truth)
+        estimates = CounterAnimal(SETTINGS).estimates(Answers(predictions, None))
         tally.add("per photo", summary(estimates["counteranimal_gap"]), 0.99 - (0.2 * 0.7 + 0.8 * 0.98))
         tally.add("per class", summary(estimates["counteranimal_gap_per_class"]), 0.99 - (0.7 + 0.98) / 2)
     tally.check()
@@ -184,9 +192,7 @@ def test_the_gap_of_each_class_covers(photos):
         pd.DataFrame({"condition": name, "key": keys, "class": keys // photos, "correct": random.random(len(keys)) < p})
         for name, p in {"same": 0.99, "all": 0.95}.items()
     ]
-    settings = AuditSettings(resamples=RESAMPLES)
-    report = Report(SimpleNamespace(), settings, pd.concat(parts).assign(model="m"), None, {"m": None}, {}, {}, {})
-    for _, row in report.leaning_classes("m").iterrows():
+    for _, row in Background(SETTINGS).class_gaps(Answers(pd.concat(parts), None)).iterrows():
         tally.add("class gap", row, 0.04)
     tally.check()
 

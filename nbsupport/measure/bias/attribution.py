@@ -13,11 +13,14 @@ from nbsupport.models.classifier import Classifier
 
 
 class Attribution:
-    """``attribution(images, targets)`` gives each method's importance, [B, S, S]: not negative, and not rescaled."""
+    """``attribution(images, targets)`` returns each method's importance, [B, S, S]: not negative, not rescaled."""
 
     def __init__(self, model: Classifier, methods: Sequence[str] = METHODS, steps: int = 32) -> None:
-        self.model, self.methods, self.steps = model, methods, steps
-        self.layer = find_cam_layer(model) if set(methods) - {"integrated_gradients"} else None
+        self.model = model
+        self.methods = methods
+        self.steps = steps
+        needs_layer = "grad_cam" in methods or "grad_cam_pp" in methods
+        self.layer = find_cam_layer(model) if needs_layer else None
 
     def __call__(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
         maps = _cams(self.model, self.layer, images, targets) if self.layer else {}
@@ -25,16 +28,16 @@ class Attribution:
             # From the mean colour, which is zero to the network. From black, nothing dark could be important.
             baselines = self.model.mean.expand_as(images)
             # One step of the batch at a time, so that memory does not grow with the steps.
-            found = IntegratedGradients(self.model).attribute(
+            per_channel = IntegratedGradients(self.model).attribute(
                 images.detach(), baselines, targets, n_steps=self.steps, internal_batch_size=len(images)
             )
-            maps["integrated_gradients"] = found.abs().sum(1).float()
+            maps["integrated_gradients"] = per_channel.abs().sum(1).float()
         return {method: maps[method].detach() for method in self.methods}
 
 
 def _cams(model: Classifier, layer: CamLayer, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
-    """Grad-CAM by captum, and Grad-CAM++, which captum lacks, from the same pass."""
-    seen: list[Tensor] = []
+    """Returns Grad-CAM by captum, and Grad-CAM++, which captum lacks, from the same pass."""
+    seen: list[Tensor] = []  # the layer's activations, and then their gradients
 
     def watch(module: torch.nn.Module, inputs: tuple[Tensor], maps: Tensor) -> None:
         seen.append(maps.detach())
@@ -42,20 +45,24 @@ def _cams(model: Classifier, layer: CamLayer, images: Tensor, targets: Tensor) -
 
     with layer.tapped(model) as tap:
         tap.register_forward_hook(watch)
-        plain = LayerGradCam(model, tap).attribute(images, targets, relu_attributions=True)
+        grad_cam = LayerGradCam(model, tap).attribute(images, targets, relu_attributions=True)
     activations, gradients = seen
     squares = gradients**2
+    channel_totals = activations.sum((2, 3), keepdim=True)
     # The 1e-6 is the grad-cam package's. Gradients are small enough for it to matter, so results compare only with it.
-    shares = squares / (2 * squares + activations.sum((2, 3), keepdim=True) * gradients**3 + 1e-6)
+    shares = squares / (2 * squares + channel_totals * gradients**3 + 1e-6)
     weights = (shares * gradients.relu()).sum((2, 3), keepdim=True)
-    cams = {"grad_cam": plain, "grad_cam_pp": (weights * activations).sum(1, keepdim=True).relu()}
+    grad_cam_pp = (weights * activations).sum(1, keepdim=True).relu()
+    cams = {"grad_cam": grad_cam, "grad_cam_pp": grad_cam_pp}
     return {name: F.interpolate(cam, images.shape[2:], mode="bilinear")[:, 0] for name, cam in cams.items()}
 
 
 def foreground_focus(importance: Tensor, masks: Tensor) -> Tensor:
-    """[B]: the share of importance inside the mask over its share of the area. NaN for an empty map or mask."""
-    total, area = importance.sum((1, 2)), masks.float().mean((1, 2))
+    """Returns the share of importance inside each mask over its share of the area, [B]; NaN if either is empty."""
+    total = importance.sum((1, 2))
+    inside = (importance * masks).sum((1, 2))
+    area = masks.float().mean((1, 2))
     defined = (total > 0) & (area > 0)
     focus = torch.full_like(total, torch.nan)
-    focus[defined] = (importance * masks).sum((1, 2))[defined] / total[defined] / area[defined]
+    focus[defined] = inside[defined] / total[defined] / area[defined]
     return focus

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from nbsupport.measure.bias.studies import study_names
+from nbsupport.measure.bias.studies.own_conditions import OwnConditions
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import atomic, digest, read_document, write_document
 from nbsupport.plumbing.tables import write_table
@@ -16,7 +18,6 @@ from nbsupport.runs.records import versions
 VERSION = 2
 NAME = "audit.json"
 _TABLES = ("table", "predictions", "focus", "differences", "classes")
-_FIGURES = ("conditions", "background", "focus", "centre", "size", "leaning-[0-9]*", "attribution-[0-9]*")
 
 
 def save_audit(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
@@ -40,11 +41,20 @@ def _saved_checksum(folder: Path) -> str | None:
         return None
 
 
+def _files_of_audit(folder: Path) -> list[Path]:
+    """Returns the tables, figures and settings in the folder that have the names which an audit gives its own."""
+    figures = ["conditions", *study_names(), OwnConditions.name, "leaning-[0-9]*", "attribution-[0-9]*"]
+    patterns = [f"{name}.csv" for name in _TABLES]
+    patterns += [f"figures/{name}.png" for name in figures]
+    files = []
+    for pattern in [*patterns, NAME]:
+        files += sorted(folder.glob(pattern))
+    return files
+
+
 def _keep_earlier(folder: Path) -> None:
     """Moves the files of the audit in the folder to one that is named after their content, and says so."""
-    tables = [path for name in _TABLES for path in folder.glob(f"{name}.csv")]
-    figures = [path for name in _FIGURES for path in sorted(folder.glob(f"figures/{name}.png"))]
-    files = [*tables, *figures, *folder.glob(NAME)]
+    files = _files_of_audit(folder)
     if not files:
         return
     try:

@@ -1,4 +1,4 @@
-"""Measures any classifier's background, focus, centre and size bias."""
+"""Measures any classifier's background, focus, centre and size bias, and its accuracy under a user's conditions."""
 
 import re
 import warnings
@@ -15,22 +15,24 @@ from torch import Tensor, nn
 
 from nbsupport.measure.bias import per_image
 from nbsupport.measure.bias.attribution import Attribution, foreground_focus
-from nbsupport.measure.bias.conditions import Composites, Condition, RealPhotos, store_conditions
+from nbsupport.measure.bias.conditions import Composites, RealPhotos, benchmark_conditions, store_conditions
 from nbsupport.measure.bias.kept_answers import KeptAnswers
-from nbsupport.measure.bias.passes import Folders, Probe, Results, Runner, Subject, checked_logits, classify
+from nbsupport.measure.bias.passes import Folders, Probe, Question, Results, Runner, Subject, checked_logits, classify
 from nbsupport.measure.bias.report import Report
-from nbsupport.measure.bias.settings import STUDIES, AuditSettings
+from nbsupport.measure.bias.settings import AuditSettings
+from nbsupport.measure.bias.studies import ALL_STUDIES, audit_settings, benchmark_names, chosen_studies
+from nbsupport.measure.bias.studies.focus import EXPLAINED
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.matching import match_outputs
-from nbsupport.photos.background_benchmarks import open_counteranimal, open_imagenet9
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.plumbing.checks import Count, checked, with_changes
+from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device, pick_workers
 from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.progress import Progress
+from nbsupport.recombine import Recombination
 from nbsupport.store import SceneStore
 from nbsupport.train.unseen import seen_scenes
 
@@ -40,8 +42,9 @@ Model = PathLike | nn.Module
 def audit(
     model: Model | Mapping[str, Model],
     store: SceneStore | PathLike,
-    studies: Sequence[str] = STUDIES,
+    studies: Sequence[str] = ALL_STUDIES,
     *,
+    conditions: Mapping[str, Recombination] | None = None,
     benchmarks: Mapping[str, PathLike] | None = None,
     folder: PathLike | None = None,
     device: str = "auto",
@@ -51,86 +54,132 @@ def audit(
     force: bool = False,
     **changes: Any,
 ) -> Report:
-    """Runs some of the studies ``background``, ``focus``, ``centre`` and ``size`` on a store of validation photos.
+    """Returns the report of some of the studies ``background``, ``focus``, ``centre`` and ``size`` on a store.
 
     ``model`` is anything that :func:`load_classifier` takes, or ``{name: model}`` to compare several on the same
-    pictures. ``benchmarks`` maps ``imagenet9`` and ``counteranimal`` to their folders. With a ``folder``, results are
-    kept there as they come, and a later call measures only what is new, unless ``force`` is set. ``processes`` share
-    the work, one per GPU. Other keywords are the fields of :class:`AuditSettings`, such as ``draws=4``.
+    pictures. ``conditions`` adds your own: ``{"tilted": Recombination(...)}`` gives the measures ``accuracy_tilted``
+    and ``drop_tilted``. ``benchmarks`` maps ``imagenet9`` and ``counteranimal`` to their folders.
+
+    With a ``folder``, results are kept there as they come, and a later call measures only what is new, unless ``force``
+    is set. ``processes`` share the work, one per GPU. Other keywords are the fields of :class:`AuditSettings`, such as
+    ``draws=4``.
     """
-    changes["studies"] = [studies] if isinstance(studies, str) else studies
-    settings = with_changes(AuditSettings(), changes)
+    settings = audit_settings(studies, **changes)
+    if not settings.studies and not conditions:
+        raise InputError(f"There is nothing to audit. Give conditions, or studies: {', '.join(ALL_STUDIES)}.")
+    batch_size = checked("batch_size", batch_size, Count)
+    processes = checked("processes", processes, Count)
+    target = pick_device(device)
+    benchmark_folders = _benchmark_folders(benchmarks or {})
+    chosen = chosen_studies(settings, benchmark_folders, conditions)
+
     store = store if isinstance(store, SceneStore) else SceneStore(store)
-    conditions, real = store_conditions(store, settings), _benchmark_conditions(benchmarks or {})
-    target, batch_size = pick_device(device), checked("batch_size", batch_size, Count)
+    composites = store_conditions(store, chosen)
+    real_photos = benchmark_conditions(chosen, benchmark_folders)
+    explained = composites.get(EXPLAINED)
+    classifying = _classifying(composites, real_photos, settings)
+
     with ExitStack() as stack:
-        models = {name: stack.enter_context(_lent(each, target)) for name, each in _named(model).items()}
-        subjects = [Subject(name, m, match_outputs(store.classes, m.classes, name)) for name, m in models.items()]
-        for name, each in models.items() if real else ():
-            match_outputs(list(imagenet_lineages()), each.classes, f"The benchmarks need an ImageNet model, but {name}")
-        focus = conditions.get("focus")
-        explainers = {name: Attribution(m, settings.methods, settings.steps) for name, m in models.items() if focus}
-        scored = [condition for name, condition in conditions.items() if name != "focus"] + list(real)
-        if checked("processes", processes, Count) > 1:
-            folder = folder or stack.enter_context(TemporaryDirectory())
-        trained_on = {name: _count_trained(name, each, store, conditions) for name, each in models.items()}
-        classifying = [(each, classify(settings.restrict and not isinstance(each, RealPhotos))) for each in scored]
-        explaining = [(focus, _explain(explainers, settings, len(focus)))] if focus else []
+        models = {name: stack.enter_context(_lent(given, target)) for name, given in _named(model).items()}
+        subjects = [_subject(name, models[name], store, needs_imagenet=bool(real_photos)) for name in models]
+        explainers = {}
+        explaining = []
+        if explained:
+            explainers = {name: Attribution(models[name], settings.methods, settings.steps) for name in models}
+            explaining = [Question(explained, _explain(explainers, settings, len(explained)))]
+        trained_on = {name: _count_trained(name, models[name], store, composites) for name in models}
+
+        if processes > 1 and not folder:
+            folder = stack.enter_context(TemporaryDirectory())  # the processes hand their results over in files
         kept = None
         if folder:
-            kept = KeptAnswers(Path(folder).expanduser() / "results", [*classifying, *explaining], subjects, force)
-        folders = kept.folders if kept else {}
-        measure = partial(_measure, subjects, classifying, explaining, folders, batch_size, workers)
-        if processes > 1 and kept:
+            kept = KeptAnswers(Path(folder).expanduser() / "results", classifying + explaining, subjects, force)
+        measure = partial(
+            _measure, subjects, classifying, explaining, kept.folders if kept else {}, batch_size, workers
+        )
+        if kept and processes > 1:
             launch(measure, target, kept.root, processes)
-        answers, explained = measure()  # after the ranks, this only reads what they left
+        answers, attributions = measure()  # after the processes, this only reads what they left
         if kept:
             kept.finish()
-    tables = [
-        per_image.predictions(condition, subject, results[subject.name])
-        for condition, results in zip(scored, answers, strict=True)
-        for subject in subjects
-    ]
+
     report = Report(
-        store,
-        settings,
-        per_image.joined(tables),
-        per_image.focus(focus, settings.methods, explained),
-        {name: each.preprocessing for name, each in models.items()},
-        conditions,
-        {name: {m: found[f"map_{m}"] for m in settings.methods} for name, found in explained.items()},
-        {name: explainer.layer.name for name, explainer in explainers.items() if explainer.layer},
-        {name: count for name, count in trained_on.items() if count},
+        store=store,
+        settings=settings,
+        predictions=per_image.prediction_table(classifying, subjects, answers),
+        focus=per_image.focus_table(explained, settings.methods, attributions),
+        studies=chosen,
+        conditions=composites,
+        preprocessing={name: models[name].preprocessing for name in models},
+        cam_layers={name: explainer.layer.name for name, explainer in explainers.items() if explainer.layer},
+        trained_on={name: count for name, count in trained_on.items() if count},
+        _attributions=attributions,
     )
-    for row in report.table.query("measure in ('centre_bias', 'size_bias') and note != ''").itertuples():
-        warnings.warn(f"The {row.measure} of {row.model} means little: {row.note}.", stacklevel=2)
+    _warn_of_doubtful_ratios(report)
     return report
+
+
+def _classifying(
+    composites: Mapping[str, Composites], real_photos: Sequence[RealPhotos], settings: AuditSettings
+) -> list[Question]:
+    """Returns a question for each condition that is classified. A benchmark is never restricted to some classes."""
+    classified = [condition for name, condition in composites.items() if name != EXPLAINED]
+    questions = [Question(condition, classify(settings.restrict)) for condition in classified]
+    questions += [Question(condition, classify(restrict=False)) for condition in real_photos]
+    return questions
 
 
 def _measure(
     subjects: Sequence[Subject],
-    classifying: Sequence[tuple[Condition, Probe]],
-    explaining: Sequence[tuple[Condition, Probe]],
+    classifying: Sequence[Question],
+    explaining: Sequence[Question],
     folders: Folders,
     batch_size: int,
     workers: int | None,
 ) -> tuple[list[dict[str, Results]], dict[str, Results]]:
-    """Each subject's answers to each scored condition, and its attributions."""
+    """Returns each subject's answers to each of ``classifying``, and its attributions if there is a focus study."""
     workers = pick_workers(subjects[0].model.device, workers)
-    pictures = sum(len(condition) for condition, _ in classifying)
-    with Progress("Classifying", len(subjects) * pictures, "pictures") as progress:
-        runner = Runner(folders, batch_size, workers, progress)
-        answers = [runner.run(condition, subjects, probe) for condition, probe in classifying]
-    if not explaining:
-        return answers, {}
-    ((focus, probe),) = explaining
-    with Progress("Attributing", len(subjects) * len(focus), "pictures") as progress:
-        runner = Runner(folders, max(batch_size // 4, 1), workers, progress)  # gradients need the memory
-        return answers, runner.run(focus, subjects, probe)
+    answers = []
+    if classifying:
+        pictures = sum(len(question.condition) for question in classifying)
+        with Progress("Classifying", len(subjects) * pictures, "pictures") as progress:
+            runner = Runner(folders, batch_size, workers, progress)
+            answers = [runner.run(question, subjects) for question in classifying]
+    attributions = {}
+    for question in explaining:
+        with Progress("Attributing", len(subjects) * len(question.condition), "pictures") as progress:
+            runner = Runner(folders, max(batch_size // 4, 1), workers, progress)  # gradients need the memory
+            attributions = runner.run(question, subjects)
+    return answers, attributions
+
+
+def _explain(explainers: Mapping[str, Attribution], settings: AuditSettings, photos: int) -> Probe:
+    """Returns the probe that finds each picture's focus under each method, and keeps the maps of a few examples."""
+    examples = per_image.examples(photos)
+
+    def ask(subject: Subject, images: Tensor, masks: Tensor, numbers: list[int]) -> Results:
+        prediction = subject.predict(checked_logits(subject, images), settings.restrict)
+        is_example = torch.from_numpy(np.isin(numbers, examples))
+        results = {"prediction": prediction, "area": masks.float().mean((1, 2))}
+        for method, maps in explainers[subject.name](images, prediction).items():
+            results[f"focus_{method}"] = foreground_focus(maps, masks)
+            results[f"empty_{method}"] = ~maps.flatten(1).any(1)
+            results[f"map_{method}"] = maps.cpu()[is_example]
+        return results
+
+    return Probe(ask, settings=[settings.methods, settings.steps, settings.restrict], piece=16)
+
+
+def _subject(name: str, model: Classifier, store: SceneStore, needs_imagenet: bool) -> Subject:
+    """Returns the model under audit, once it is known to have all the classes that it will be shown."""
+    outputs = match_outputs(store.classes, model.classes, name)
+    if needs_imagenet:
+        match_outputs(list(imagenet_lineages()), model.classes, f"The benchmarks need an ImageNet model, but {name}")
+    return Subject(name, model, outputs)
 
 
 def _count_trained(name: str, model: Classifier, store: SceneStore, conditions: Mapping[str, Composites]) -> int:
-    """How many of the audited photos the model was trained on. The audit goes on, with a warning."""
+    """Returns how many of the audited photos the model was trained on. If any, the audit goes on with a warning."""
     if not model.training_is_recorded:
         print(f"{name} has no record of its training photos, so it is not known whether {store.path} holds any.")
     scenes = np.unique(np.concatenate([condition.scenes for condition in conditions.values()]))
@@ -144,17 +193,27 @@ def _count_trained(name: str, model: Classifier, store: SceneStore, conditions: 
     return count
 
 
+def _warn_of_doubtful_ratios(report: Report) -> None:
+    for row in report.table.itertuples():
+        measure = report.measures[row.measure]
+        if row.note and measure.headline and measure.divided_by and not measure.describes_chance:
+            warnings.warn(f"The {row.measure} of {row.model} means little: {row.note}.", stacklevel=3)
+
+
 def _named(model: Model | Mapping[str, Model]) -> dict[str, Model]:
+    """Returns the one model or the several, by the names that the report will use."""
     if isinstance(model, Classifier):
         return {model.source["name"]: model}
-    if isinstance(model, list | tuple) or (isinstance(model, Mapping) and not model):
+    if isinstance(model, Mapping) and model:
+        return {str(name): given for name, given in model.items()}
+    if isinstance(model, list | tuple | Mapping):
         raise InputError("Give one model, or several as {name: model}.")
-    return {str(name): each for name, each in model.items()} if isinstance(model, Mapping) else {str(model): model}
+    return {str(model): model}
 
 
 @contextmanager
 def _lent(given: Model, device: torch.device) -> Iterator[Classifier]:
-    """The classifier in eval mode on ``device``. A caller's own is left as it was found."""
+    """Yields the classifier in eval mode on ``device``. A caller's own module is left as it was found."""
     modes = {module: module.training for module in given.modules()} if isinstance(given, nn.Module) else {}
     model = load_classifier(given)
     home = model.device
@@ -166,27 +225,12 @@ def _lent(given: Model, device: torch.device) -> Iterator[Classifier]:
             module.training = training
 
 
-def _benchmark_conditions(benchmarks: Mapping[str, PathLike]) -> list[RealPhotos]:
-    readers = {"imagenet9": open_imagenet9, "counteranimal": open_counteranimal}
-    conditions = []
-    for given, folder in checked("benchmarks", benchmarks, dict[str, Path]).items():
-        if (name := re.sub(r"[\W_]", "", given.lower())) not in readers:
-            raise unknown_name("benchmark", given, readers)
-        parts = readers[name](folder.expanduser())
-        conditions += [RealPhotos(f"{name}_{part}", photos, name == "imagenet9") for part, photos in parts.items()]
-    return conditions
-
-
-def _explain(explainers: Mapping[str, Attribution], settings: AuditSettings, photos: int) -> Probe:
-    examples = per_image.examples(photos)
-
-    def ask(subject: Subject, images: Tensor, masks: Tensor, numbers: list[int]) -> Results:
-        prediction = subject.predict(checked_logits(subject, images), settings.restrict)
-        results = {"prediction": prediction, "area": masks.float().mean((1, 2))}
-        for method, maps in explainers[subject.name](images, prediction).items():
-            results[f"focus_{method}"] = foreground_focus(maps, masks)
-            results[f"empty_{method}"] = ~maps.flatten(1).any(1)
-            results[f"map_{method}"] = maps.cpu()[torch.from_numpy(np.isin(numbers, examples))]
-        return results
-
-    return Probe(ask, [settings.methods, settings.steps, settings.restrict], piece=16)
+def _benchmark_folders(benchmarks: Mapping[str, PathLike]) -> dict[str, Path]:
+    """Returns each benchmark's folder under its plain name: ``ImageNet-9`` becomes ``imagenet9``."""
+    folders = {}
+    for given_name, folder in checked("benchmarks", benchmarks, dict[str, Path]).items():
+        name = re.sub(r"[\W_]", "", given_name.lower())
+        if name not in benchmark_names():
+            raise unknown_name("benchmark", given_name, benchmark_names())
+        folders[name] = folder.expanduser()
+    return folders

@@ -1,20 +1,26 @@
 """The pictures of an audit. A condition is one set of them, such as every cut-out in the top left cell."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nbsupport.measure.bias.settings import AuditSettings
+from nbsupport.measure.bias.studies.imagenet9 import ImageNet9
+from nbsupport.measure.bias.studies.study import Benchmark, Study
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.recombine import Recombination, RecombinedDataset
+from nbsupport.recombine.crops import Framing
 from nbsupport.store import SceneStore
 
 Item = tuple[Tensor, Tensor, str]  # uint8 [3, S, S]; bool [S, S]; why it cannot be read, or ""
+
+_USUAL_SIZE = 224  # the input for which the width of the edge fade is given
 
 
 @dataclass(frozen=True)
@@ -41,39 +47,49 @@ class Composites:
         }
 
     def view(self, preprocessing: Preprocessing) -> Preprocessing:
-        """Models with the same view share one rendering."""
+        """Returns the part of a model's preprocessing that the pictures depend on. Equal views share a rendering."""
         return Preprocessing(preprocessing.size, preprocessing.crop_fraction, preprocessing.squash)
 
-    def pictures(self, view: Preprocessing) -> "_Rendered":
-        crop: Any = "whole" if view.squash else "centre"
-        how = self.recombination
-        if how.order == "crop_paste":  # the fade is then in the model's pixels, and at 64 px would erase a small object
-            how = replace(how, sigma_max=how.sigma_max * view.size / 224)
-        data = RecombinedDataset(
-            self.store, how, size=view.size, crop=crop, crop_fraction=view.crop_fraction, seed=self.seed
+    def dataset(self, view: Preprocessing) -> RecombinedDataset:
+        """Returns all of the store's scenes under this condition, framed as a model with this view sees them."""
+        recombination = self.recombination
+        if recombination.order == "crop_paste":
+            # The fade is then in the model's pixels, and at 64 px it would erase a small object.
+            recombination = replace(recombination, sigma_max=recombination.sigma_max * view.size / _USUAL_SIZE)
+        framing = Framing.of_model(view)
+        return RecombinedDataset(
+            self.store,
+            recombination,
+            size=framing.size,
+            crop=framing.crop,
+            crop_fraction=framing.crop_fraction,
+            seed=self.seed,
         )
-        return _Rendered(data, self.scenes, self.draws)
+
+    def pictures(self, view: Preprocessing) -> "_Rendered":
+        return _Rendered(self.dataset(view), self.scenes, self.draws)
 
 
 @dataclass(frozen=True)
 class _Rendered:
-    data: RecombinedDataset
+    dataset: RecombinedDataset
     scenes: np.ndarray
     draws: int
 
     def __getitem__(self, index: int) -> Item:
-        sample = self.data.sample(self.scenes.item(index // self.draws), index % self.draws)
+        place, draw = divmod(index, self.draws)
+        sample = self.dataset.sample(self.scenes.item(place), draw)
         assert sample.mask is not None
         return sample.image, sample.mask, ""
 
 
 @dataclass(frozen=True)
 class RealPhotos:
-    """A benchmark's photos. ``uncropped`` ones are only stretched to the model's size."""
+    """A benchmark's photos. ImageNet-9's are cropped already, and have nine coarse classes of their own."""
 
     name: str
     photos: Photos
-    uncropped: bool = False
+    is_imagenet9: bool = False
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -82,8 +98,9 @@ class RealPhotos:
         return {"name": self.name, "photos": self.photos}
 
     def view(self, preprocessing: Preprocessing) -> Preprocessing:
+        """Returns the part of a model's preprocessing that the pictures depend on. Equal views share a reading."""
         view = replace(preprocessing, mean=(0, 0, 0), std=(1, 1, 1))
-        return replace(view, crop_fraction=1, squash=True) if self.uncropped else view
+        return replace(view, crop_fraction=1, squash=True) if self.is_imagenet9 else view
 
     def pictures(self, view: Preprocessing) -> "_Read":
         return _Read(self.photos, view)
@@ -97,36 +114,41 @@ class _Read:
     def __getitem__(self, index: int) -> Item:
         no_mask = torch.zeros(0, dtype=torch.bool)
         try:
-            return self.view(self.photos[index][0]), no_mask, ""
+            photo, _ = self.photos[index]
         except UnreadableImage as error:
-            return torch.zeros(3, self.view.size, self.view.size, dtype=torch.uint8), no_mask, str(error)
+            blank = torch.zeros(3, self.view.size, self.view.size, dtype=torch.uint8)
+            return blank, no_mask, str(error)
+        return self.view(photo), no_mask, ""
 
 
 Condition = Composites | RealPhotos
 
 
-def recombinations(settings: AuditSettings) -> dict[str, dict[str, Recombination]]:
-    """Each study's conditions. They differ in one setting, and so share every other random draw."""
-    base = Recombination(originals=0, order=settings.order)
-    backgrounds = {"untouched": Recombination(originals=1), "same": replace(base, background="same"), "all": base}
-    return {
-        "background": backgrounds,
-        "focus": {"focus": backgrounds[settings.focus_on]},
-        "centre": {f"cell_{cell}": replace(base, cell=cell) for cell in range(9)},
-        "size": {f"size_{factor:g}": replace(base, size="mean", size_factor=factor) for factor in settings.factors},
-    }
+def store_conditions(store: SceneStore, studies: Sequence[Study]) -> dict[str, Composites]:
+    """Returns the studies' conditions on the store's cut-outs, by name. One that two studies share is there once."""
+    conditions: dict[str, Composites] = {}
+    for study in studies:
+        scenes = store.with_cutouts(study.settings.max_photos)
+        wanted = study.photos(len(scenes))
+        if wanted < len(scenes):
+            scenes = store.with_cutouts(wanted)
+        for name, recombination in study.conditions().items():
+            condition = Composites(name, store, recombination, scenes, study.draws(name), study.settings.seed)
+            if name in conditions and not _are_same(conditions[name], condition):
+                raise ValueError(f"The study {study.name} and another have different conditions called {name!r}.")
+            conditions[name] = condition
+    return conditions
 
 
-def store_conditions(store: SceneStore, settings: AuditSettings) -> dict[str, Composites]:
-    scenes, conditions = store.with_cutouts(settings.max_photos), {}
-    for study, named in recombinations(settings).items():
-        if study in settings.studies:
-            chosen = (
-                store.with_cutouts(min(settings.focus_photos or len(scenes), len(scenes)))
-                if study == "focus"
-                else scenes
-            )
-            for name, how in named.items():
-                draws = 1 if study == "focus" or how.originals == 1 else settings.draws
-                conditions[name] = Composites(name, store, how, chosen, draws, settings.seed)
+def _are_same(first: Composites, second: Composites) -> bool:
+    return first.recombination == second.recombination and first.draws == second.draws and len(first) == len(second)
+
+
+def benchmark_conditions(studies: Sequence[Study], folders: Mapping[str, Path]) -> list[RealPhotos]:
+    """Returns a condition for each part of each benchmark among the studies. ``folders`` has them by name."""
+    conditions = []
+    for study in studies:
+        if isinstance(study, Benchmark):
+            for part, photos in study.open(folders[study.name]).items():
+                conditions.append(RealPhotos(f"{study.name}_{part}", photos, is_imagenet9=isinstance(study, ImageNet9)))
     return conditions

@@ -1,5 +1,6 @@
 """Where an audit keeps its answers: a folder for each model and condition, with a file for each finished piece."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,20 +8,18 @@ from pathlib import Path
 
 from nbsupport.identity import reuse
 from nbsupport.identity.parts import Identity, identify
-from nbsupport.measure.bias.conditions import Condition
-from nbsupport.measure.bias.passes import Folders, Probe, Subject, piece_file
+from nbsupport.measure.bias.passes import Folders, Question, Subject, piece_file
 from nbsupport.plumbing.files import digest
 from nbsupport.train import format_1
 
 VERSION = 1  # of what an audit computes
+_ANY_DIGEST = "[0-9a-f]" * 16  # as a pattern for glob
 
 
 class KeptAnswers:
     """``folders`` tells a :class:`Runner` where each model's answers to each condition are, or are to go."""
 
-    def __init__(
-        self, root: Path, questions: Sequence[tuple[Condition, Probe]], subjects: Sequence[Subject], force: bool
-    ):
+    def __init__(self, root: Path, questions: Sequence[Question], subjects: Sequence[Subject], force: bool):
         self.root = root
         self.folders: Folders = {}
         self._replaced: dict[Path, Path] = {}  # a forced folder -> the earlier one
@@ -32,50 +31,71 @@ class KeptAnswers:
         for staging, folder in self._replaced.items():
             reuse.swap_in(staging, folder)
 
-    def _place(self, subject: Subject, questions: Sequence[tuple[Condition, Probe]], force: bool) -> None:
+    def _place(self, subject: Subject, questions: Sequence[Question], force: bool) -> None:
         """Finds one model's folders, and says in one line what is reused, and why the rest is not."""
         model = identify("model", model=subject.model, cam_layer=subject.model.cam_layer, outputs=subject.outputs)
-        reused, total, reason, adopted = 0, 0, "", False
-        for condition, probe in questions:
-            asked = identify("audit", VERSION, pictures=condition, question=probe.question, piece=probe.piece)
-            identity = Identity("audit", {**model.parts, **asked.parts}, model.unknown + asked.unknown)
-            folder = self.root / f"{condition.name}-{identity.digest}"
+        reused = 0
+        reason = ""
+        has_adopted = False
+        for question in questions:
+            identity = _identity(model, question)
+            stem = _file_stem(question.condition.name)
+            folder = self.root / f"{stem}-{identity.digest}"
             reuse.undo_broken_swap(folder)
             if not folder.exists():
-                reason = reason or reuse.why_new(identity, list(self.root.glob(f"{condition.name}-{'?' * 16}")))
-                adopted |= not force and self._adopt_format_1(subject, condition, probe, folder)
+                if not reason:
+                    reason = reuse.why_new(identity, list(self.root.glob(f"{stem}-{_ANY_DIGEST}")))
+                if not force and self._adopt_format_1(subject, question, folder):
+                    has_adopted = True
             elif reuse.is_forced(force, folder / reuse.NAME):
-                staging, reason = reuse.staging_folder(folder, identity.digest), "force asks for it"
-                self._replaced[staging], folder = folder, staging
+                reason = "force asks for it"
+                staging = reuse.staging_folder(folder, identity.digest)
+                self._replaced[staging] = folder
+                folder = staging
             if reuse.kept_parts(folder) is None:
                 reuse.keep_identity(folder, identity)
-            self.folders[subject.name, condition.name] = folder
-            pieces = probe.pieces(condition)
-            reused += sum(len(piece) for piece in pieces if piece_file(folder, piece).exists())
-            total += len(condition)
-        if adopted:
+            self.folders[subject.name, question.condition.name] = folder
+            reused += sum(len(piece) for piece in question.pieces if piece_file(folder, piece).exists())
+
+        total = sum(len(question.condition) for question in questions)
+        if has_adopted:
             reuse.say(f"Found answers of {subject.name} {format_1.NOTICE}. force measures them anew.")
         if reused == total:
             reuse.say(f"Reusing all {total:,} answers of {subject.name}: nothing that they depend on has changed.")
         elif reused or reason:
-            reuse.say(
-                f"Measuring {total - reused:,} of {total:,} answers of {subject.name}: {reason or 'they are new'}."
-            )
+            reason = reason or "they are new"
+            reuse.say(f"Measuring {total - reused:,} of {total:,} answers of {subject.name}: {reason}.")
 
-    def _adopt_format_1(self, subject: Subject, condition: Condition, probe: Probe, folder: Path) -> bool:
+    def _adopt_format_1(self, subject: Subject, question: Question, folder: Path) -> bool:
         """Moves the pieces that the first release would have taken into ``folder``. Returns whether there were any."""
-        if not any(self.root.glob("[0-9a-f]" * 16)):
+        if not any(self.root.glob(_ANY_DIGEST)):
             return False
         model = subject.model
         earlier = self.root / digest([format_1.recorded(model), repr(model.network), model.cam_layer, subject.outputs])
-        asked = digest(format_1.recorded([list(condition.identity_parts().values()), probe.question, probe.piece]))
-        files = {
-            piece: earlier / f"{condition.name}-{asked}-{piece.start}.safetensors" for piece in probe.pieces(condition)
-        }
-        present = {piece: file for piece, file in files.items() if file.exists()}
-        for piece, file in present.items():
-            folder.mkdir(exist_ok=True)
-            shutil.move(file, piece_file(folder, piece))
+        pictures = list(question.condition.identity_parts().values())
+        asked = digest(format_1.recorded([pictures, question.probe.settings, question.probe.piece]))
+        has_adopted = False
+        for piece in question.pieces:
+            file = earlier / f"{_file_stem(question.condition.name)}-{asked}-{piece.start}.safetensors"
+            if file.exists():
+                folder.mkdir(exist_ok=True)
+                shutil.move(file, piece_file(folder, piece))
+                has_adopted = True
         with suppress(OSError):  # it stays while it holds other pieces
             earlier.rmdir()
-        return bool(present)
+        return has_adopted
+
+
+def _identity(model: Identity, question: Question) -> Identity:
+    """Returns the identity of a model's answers. The model's own is given, since that takes a pass over weights."""
+    probe = question.probe
+    asked = identify("audit", VERSION, pictures=question.condition, question=probe.settings, piece=probe.piece)
+    return Identity("audit", {**model.parts, **asked.parts}, model.unknown + asked.unknown)
+
+
+def _file_stem(name: str) -> str:
+    """Returns a condition's name as it is if that is safe in a path and a glob, and else a safe one made from it."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_.=-]{0,59}", name):
+        return name
+    readable = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40]
+    return f"{readable}-{digest(name)[:8]}"

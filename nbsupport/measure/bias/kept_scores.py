@@ -1,19 +1,18 @@
 """Which of an audit's scores a run keeps, and what each score of a run was measured on."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nbsupport.measure.bias.report import BENCHMARKS, Report
+from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.plumbing.errors import InputError
+from nbsupport.measure.bias.studies.study import Benchmark, Measure, Study
+from nbsupport.plumbing.errors import InputError, some
 from nbsupport.runs.records import Run, add_scores
 from nbsupport.store import SceneStore
 
-_FOCUS = ("focus_", "median_focus_", "empty_maps_")
-_HEADLINE_RATIOS = ("centre_bias", "centre_bias_null", "size_bias")
+Fingerprints = dict[Path, str | None]  # of the stores that have been opened; None for one that cannot be
 
 
 @dataclass(frozen=True)
@@ -34,27 +33,31 @@ class Basis:
         parts += [f"{name}={value}" for name, value in self.settings.items()]
         return ", ".join(parts)
 
-    def store_path(self, run: Run) -> Path | None:
-        return None if self.store is None else (run.folder / self.store).resolve()
+
+def condition_digest(basis: Basis | None) -> str | None:
+    """Returns the digest of the user's own condition that a score measures, or None if it is any other score."""
+    return basis.settings.get("condition") if basis else None
 
 
 def score_bases(run: Run) -> dict[str, Basis | None]:
     """Returns the basis of each of the run's scores. It is None for a kept score that does not state one."""
     if not run.finished:
         return {}
-    validation = Basis(int(run.epochs[-1]["evaluated"]), fingerprint=run.settings.get("validation"))
-    added = run.kept_scores()
-    bases: dict[str, Basis | None] = dict.fromkeys(run.epochs[-1], validation)
-    for score in added["scores"]:
-        stated = added["measured_on"].get(score)
+    last_epoch = run.epochs[-1]
+    validation = Basis(int(last_epoch["evaluated"]), fingerprint=run.settings.get("validation"))
+    bases: dict[str, Basis | None] = dict.fromkeys(last_epoch, validation)
+    kept = run.kept_scores()
+    for score in kept["scores"]:
+        stated = kept["measured_on"].get(score)
         bases[score] = Basis(**stated) if stated else None
     return bases
 
 
-def is_outdated(basis: Basis | None, run: Run, fingerprints: dict[Path, str | None]) -> bool:
-    """Says whether the score's store has changed since. ``fingerprints`` remembers the stores that were opened."""
-    if basis is None or (path := basis.store_path(run)) is None:
+def is_outdated(basis: Basis | None, run: Run, fingerprints: Fingerprints) -> bool:
+    """Returns whether the score's store has changed since. ``fingerprints`` remembers the stores that were opened."""
+    if basis is None or basis.store is None:
         return False
+    path = (run.folder / basis.store).resolve()
     if path not in fingerprints:
         try:
             fingerprints[path] = SceneStore(path).fingerprint
@@ -65,74 +68,78 @@ def is_outdated(basis: Basis | None, run: Run, fingerprints: dict[Path, str | No
 
 def keep_audit(report: Report, model: str, run: Run) -> None:
     """Adds the model's measures to the run's scores, except where those come from a larger audit that still holds."""
-    fingerprints: dict[Path, str | None] = {}
+    fingerprints: Fingerprints = {}
     before = score_bases(run)
     outdated = [score for score, basis in before.items() if is_outdated(basis, run, fingerprints)]
     standing = {score: basis for score, basis in before.items() if score not in outdated}
 
-    values = report.table[report.table.model == model].set_index("measure").value
-    photos = _photo_counts(report, model)
     cutouts = len(report.store.with_cutouts())
     bases = {}
-    for measure in values.index:
-        basis = _basis(report, model, measure, photos, run)
-        if measure not in standing or (basis.photos, basis.draws) >= _size(standing[measure], measure, cutouts):
-            bases[measure] = basis
+    name_is_taken = []
+    for study in report.studies:
+        for measure in study.measures():
+            basis = _basis(report, model, study, measure, run)
+            if measure.name not in standing:
+                bases[measure.name] = basis
+            elif measure.condition_digest and not condition_digest(standing[measure.name]):
+                name_is_taken.append(measure.name)
+            elif _replaces(basis, standing[measure.name], study, cutouts):
+                bases[measure.name] = basis
 
-    notes = {name: report._near_chance(model, name) for name in _HEADLINE_RATIOS if name in bases}
+    notes = {}
+    for name in bases:
+        warning = report.near_chance(model, name)
+        if warning and report.measures[name].compares_runs:
+            notes[name] = warning
     add_scores(
         run,
-        values[list(bases)].to_dict(),
-        notes={measure: note for measure, note in notes.items() if note},
-        measured_on={measure: asdict(basis) for measure, basis in bases.items()},
+        report.scores(model).value[list(bases)].to_dict(),
+        notes=notes,
+        measured_on={name: asdict(basis) for name, basis in bases.items()},
         outdated=outdated,
     )
+
+    staying = len(report.measures) - len(bases) - len(name_is_taken)
     if outdated:
         print(f"{model}: {len(outdated)} earlier scores no longer count, since their store has changed.")
-    if staying := len(values) - len(bases):
+    if staying:
         print(f"{model}: {staying} scores stay as they were, since this audit is smaller than theirs was, or may be.")
+    if name_is_taken:
+        print(
+            f"{model}: not kept, since the run has another score so named: {some(name_is_taken)}. Rename the condition."
+        )
 
 
-def _size(basis: Basis | None, measure: str, cutouts: int) -> tuple[int, int]:
-    """Returns a kept score's photos and draws. One that does not state them is taken to be of a default audit."""
-    if basis is not None:
-        return basis.photos, basis.draws
-    if measure.startswith(BENCHMARKS):
-        return 0, 1  # a benchmark is always scored whole
-    if measure.startswith(_FOCUS):
-        return min(cutouts, AuditSettings().focus_photos or cutouts), 1
-    return cutouts, 1
+def _replaces(new: Basis, earlier: Basis | None, study: Study, cutouts: int) -> bool:
+    """Returns whether a new score takes the place of an earlier one. ``cutouts`` is how many the store has."""
+    if earlier is None:  # it is taken to be from a default audit, and a benchmark is always scored whole
+        default_photos = replace(study, settings=AuditSettings()).photos(cutouts)
+        return isinstance(study, Benchmark) or new.photos >= default_photos
+    if condition_digest(new) != condition_digest(earlier):  # the earlier score measured something else
+        return True
+    return (new.photos, new.draws) >= (earlier.photos, earlier.draws)
 
 
-def _photo_counts(report: Report, model: str) -> dict[str, int]:
-    """Returns how many photos the model saw of each benchmark, for ``focus``, and for the store's ``other`` studies."""
-    rows = report.predictions[report.predictions.model == model]
-    per_condition = rows.groupby("condition", observed=True).key.nunique().to_dict()
-    counts = {"focus": report.focus.key[report.focus.model == model].nunique()}
-    for benchmark in BENCHMARKS:
-        counts[benchmark] = sum(count for name, count in per_condition.items() if name.startswith(benchmark))
-    counts["other"] = max((count for name, count in per_condition.items() if name in report._conditions), default=0)
-    return counts
+def _basis(report: Report, model: str, study: Study, measure: Measure, run: Run) -> Basis:
+    if isinstance(study, Benchmark):
+        rows = report.predictions
+        is_scored = (rows.model == model) & rows.condition.isin(study.condition_names)
+        return Basis(photos=int(is_scored.sum()))
 
-
-def _basis(report: Report, model: str, measure: str, photos: Mapping[str, int], run: Run) -> Basis:
-    if measure.startswith(BENCHMARKS):
-        return Basis(photos[measure.partition("_")[0]])
-    settings, defaults = report.settings, AuditSettings()
-    is_focus = measure.startswith(_FOCUS)
-    bearing = ["seed", "restrict", "order"]
-    if is_focus:
-        bearing.append("focus_on")
-    if measure.endswith("integrated_gradients"):
-        bearing.append("steps")
-    changed = {name: getattr(settings, name) for name in bearing if getattr(settings, name) != getattr(defaults, name)}
-    if measure == "size_bias" and settings.factors[0] != defaults.factors[0]:
-        changed["smallest_factor"] = settings.factors[0]
+    defaults = AuditSettings()
+    changed = {}
+    for name in ("seed", "restrict", "order", *measure.depends_on):
+        if getattr(report.settings, name) != getattr(defaults, name):
+            changed[name] = getattr(report.settings, name)
+    if measure.condition_digest:
+        changed["condition"] = measure.condition_digest
+    conditions = [report.conditions[name] for name in study.conditions()]
+    store_from_run = os.path.relpath(report.store.path.resolve(), run.folder.resolve())
     return Basis(
-        photos=photos["focus" if is_focus else "other"],
-        draws=1 if is_focus else settings.draws,
+        photos=len(conditions[0].scenes),
+        draws=max(condition.draws for condition in conditions),
         fingerprint=report.store.fingerprint,
         settings=changed,
-        store=Path(os.path.relpath(report.store.path.resolve(), run.folder.resolve())).as_posix(),
+        store=Path(store_from_run).as_posix(),
         trained_on=int(report.trained_on.get(model, 0)),
     )

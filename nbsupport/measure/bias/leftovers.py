@@ -1,5 +1,7 @@
 """Is the object really gone? What a classifier still finds in the backgrounds, and the scenes that deserve a look."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -13,50 +15,56 @@ from nbsupport.segment.plain_infill import grey
 from nbsupport.segment.settings import PAPER_GROWTH
 from nbsupport.store import SceneStore
 
-_PICTURES = ["original", "background", "grey"]
-
 
 @torch.no_grad()
 def class_evidence(store: SceneStore, model: Classifier, max_photos: int | None = 200) -> pd.DataFrame:
-    """A row per scene: its class's probability on the ``original``, the ``background``, and with a ``grey`` hole.
+    """Returns a row per scene: its class's probability on the ``original``, the ``background``, and a ``grey`` hole.
 
     ``top_original`` and so on say whether that class is the model's answer. For a class that the model does not know
     (``known``), its answer on the original stands in. The model sees the whole photo, stretched.
     """
     outputs = find_outputs(store.classes, model.classes)
-    whole, rows = model.changed(crop_fraction=1, squash=True).eval(), []
-    growth, scenes = store.settings.get("hole_growth", PAPER_GROWTH), store.with_cutouts(max_photos).tolist()
+    uncropped = model.changed(crop_fraction=1, squash=True).eval()
+    growth = store.settings.get("hole_growth", PAPER_GROWTH)
+    scenes = store.with_cutouts(max_photos).tolist()
+    rows = []
     with Progress("Looking for what is left", len(scenes), "photos") as progress:
         for index in scenes:
             scene = store[index]
             assert scene.mask is not None and scene.background is not None
             hole = grow(scene.mask, growth)
-            pictures = scene.original, scene.background, Image.fromarray(grey(np.asarray(scene.original), hole))
-            images = torch.stack([whole.preprocessing(picture) for picture in pictures])
-            found = whole(images.to(model.device) / 255).softmax(1).cpu()
+            with_grey_hole = Image.fromarray(grey(np.asarray(scene.original), hole))
+            pictures = {"original": scene.original, "background": scene.background, "grey": with_grey_hole}
+            images = torch.stack([uncropped.preprocessing(picture) for picture in pictures.values()])
+            probabilities = uncropped(images.to(model.device) / 255).softmax(1).cpu()
+
             output = outputs[scene.label]
-            target = int(found[0].argmax()) if output is None else output
-            rows.append(
-                {"key": scene.key, "known": output is not None, "hole": hole.mean()}
-                | dict(zip(_PICTURES, found[:, target].tolist(), strict=True))
-                | {f"top_{name}": bool(top) for name, top in zip(_PICTURES, found.argmax(1) == target, strict=True)}
-            )
+            target = int(probabilities[0].argmax()) if output is None else output
+            row: dict[str, Any] = {"key": scene.key, "known": output is not None, "hole": hole.mean()}
+            for number, name in enumerate(pictures):
+                row[name] = probabilities[number, target].item()
+            for number, name in enumerate(pictures):
+                row[f"top_{name}"] = int(probabilities[number].argmax()) == target
+            rows.append(row)
             progress.update()
     return pd.DataFrame(rows, index=pd.Index(scenes, name="scene"))
 
 
 def doubtful_scenes(store: SceneStore, evidence: pd.DataFrame | None = None) -> dict[int, str]:
-    """Every scene that has a cut-out, with a reason to look at it: the worst by each measure in turn."""
-    done = store.table().query("ratio > 0")
-    rankings = {
-        "class left: {:.0%}": -evidence.background if evidence is not None else pd.Series(dtype=float),
-        "weak box: {:.3f}": done.detection_score.dropna(),
-        "small mask: {:.1%}": done.ratio,
-        "large mask: {:.0%}": -done.ratio,
+    """Returns every scene that has a cut-out, with a reason to look at it. The worst by each reason take turns."""
+    cut_out = store.table().query("ratio > 0")
+    class_left = pd.Series(dtype=float) if evidence is None else evidence.background
+    # The wording of each reason, with its values from the worst to the best.
+    worst_first = {
+        "class left: {:.0%}": class_left.sort_values(ascending=False, kind="stable"),
+        "weak box: {:.3f}": cut_out.detection_score.dropna().sort_values(kind="stable"),
+        "small mask: {:.1%}": cut_out.ratio.sort_values(kind="stable"),
+        "large mask: {:.0%}": cut_out.ratio.sort_values(ascending=False, kind="stable"),
     }
-    parts = [
-        pd.DataFrame({"why": why, "value": own, "turn": own.rank(method="first")}) for why, own in rankings.items()
-    ]
-    order = pd.concat(part for part in parts if len(part)).sort_values("turn", kind="stable")
-    order = order[~order.index.duplicated() & order.index.isin(done.index)]
-    return {scene: why.format(abs(value)) for scene, why, value, _ in order.itertuples()}
+    rankings = []
+    for wording, values in worst_first.items():
+        if len(values):
+            rankings.append(pd.DataFrame({"wording": wording, "value": values, "turn": range(len(values))}))
+    ranked = pd.concat(rankings).sort_values("turn", kind="stable")
+    ranked = ranked[~ranked.index.duplicated() & ranked.index.isin(cut_out.index)]
+    return {row.Index: row.wording.format(row.value) for row in ranked.itertuples()}

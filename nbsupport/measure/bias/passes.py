@@ -3,9 +3,8 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,7 @@ class Subject:
     outputs: list[int]
 
     def predict(self, logits: Tensor, restrict: bool) -> Tensor:
+        """Returns each image's highest output, [B]. With ``restrict``, only those of the store's classes compete."""
         if not restrict:
             return logits.argmax(1)
         outputs = torch.tensor(self.outputs, device=logits.device)
@@ -42,15 +42,24 @@ class Subject:
 
 @dataclass(frozen=True)
 class Probe:
-    """What is asked of a model: (subject, images in [0, 1], masks, item numbers) -> tensors, to be concatenated."""
+    """What is asked of a model. ``ask(subject, images in [0, 1], masks, item numbers)`` gives a batch's results."""
 
     ask: Callable[[Subject, Tensor, Tensor, list[int]], Results]
-    question: Any  # the settings that ``ask`` depends on
+    settings: Any  # those that ``ask`` depends on
     piece: int  # items per file, and so the most that an interruption loses
 
-    def pieces(self, condition: Condition) -> list[range]:
-        items = range(len(condition))
-        return [items[start : start + self.piece] for start in items[:: self.piece]]
+
+@dataclass(frozen=True)
+class Question:
+    """A probe, and the pictures to which it is put."""
+
+    condition: Condition
+    probe: Probe
+
+    @property
+    def pieces(self) -> list[range]:
+        """The numbers of the items whose results go into each file."""
+        return _split(range(len(self.condition)), self.probe.piece)
 
 
 def piece_file(folder: Path, piece: range) -> Path:
@@ -59,9 +68,11 @@ def piece_file(folder: Path, piece: range) -> Path:
 
 @torch.no_grad()
 def checked_logits(subject: Subject, images: Tensor) -> Tensor:
+    """Returns the subject's logits, [B, classes], and refuses another shape and NaN."""
     # Convolutions are a third faster with channels last. A user's own module may rely on the usual layout.
-    quick = subject.model.source["library"] != "module" and images.device.type != "mps"
-    logits = subject.model(images.contiguous(memory_format=torch.channels_last) if quick else images)
+    if subject.model.source["library"] != "module" and images.device.type != "mps":
+        images = images.contiguous(memory_format=torch.channels_last)
+    logits = subject.model(images)
     if logits.shape != (len(images), len(subject.model.classes)) or logits.isnan().any():
         raise InputError(
             f"{subject.name} should give {len(subject.model.classes)} logits per image, none of them NaN. For "
@@ -71,17 +82,20 @@ def checked_logits(subject: Subject, images: Tensor) -> Tensor:
 
 
 def classify(restrict: bool) -> Probe:
+    """Returns the probe that finds each picture's ``prediction``, and its probability, the ``confidence``."""
+
     def ask(subject: Subject, images: Tensor, masks: Tensor, numbers: list[int]) -> Results:
         logits = checked_logits(subject, images)
         prediction = subject.predict(logits, restrict)
-        return {"prediction": prediction, "confidence": logits.float().softmax(1).gather(1, prediction[:, None])[:, 0]}
+        probabilities = logits.float().softmax(1)
+        return {"prediction": prediction, "confidence": probabilities.gather(1, prediction[:, None])[:, 0]}
 
-    return Probe(ask, restrict, piece=512)
+    return Probe(ask, settings=restrict, piece=512)
 
 
 @dataclass(frozen=True)
 class Runner:
-    """Among ranks, each measures only its turns of the pieces, which it leaves in ``folders``."""
+    """Puts questions to models. Several processes take turns at the pieces, and leave them in ``folders``."""
 
     folders: Folders  # empty if nothing is kept
     batch_size: int
@@ -89,62 +103,96 @@ class Runner:
     progress: Progress
     turns: Iterator[int] = field(default_factory=count)
 
-    def run(self, condition: Condition, subjects: Sequence[Subject], probe: Probe) -> dict[str, Results]:
-        """Each subject's results, with ``readable`` for the items that have any."""
-        sharing: dict[Preprocessing, list[Subject]] = defaultdict(list)
+    def run(self, question: Question, subjects: Sequence[Subject]) -> dict[str, Results]:
+        """Returns each subject's results by its name. Among them, ``readable`` marks the items that could be read."""
+        sharing_a_view: dict[Preprocessing, list[Subject]] = defaultdict(list)
         for subject in subjects:
-            sharing[condition.view(subject.model.preprocessing)].append(subject)
+            sharing_a_view[question.condition.view(subject.model.preprocessing)].append(subject)
         results: dict[str, Results] = {}
-        for view, group in sharing.items():
-            results |= self._run_view(condition, view, group, probe)
+        for view, group in sharing_a_view.items():
+            results.update(self._run_view(question, view, group))
         return {subject.name: results[subject.name] for subject in subjects}
 
-    def _run_view(
-        self, condition: Condition, view: Preprocessing, subjects: list[Subject], probe: Probe
+    def _run_view(self, question: Question, view: Preprocessing, subjects: list[Subject]) -> dict[str, Results]:
+        """Returns the results of the subjects that share a view, on the pieces that fall to this process."""
+        pieces = [piece for piece in question.pieces if next(self.turns) % ranks.world() == ranks.rank()]
+        left_to_others = len(question.condition) - sum(len(piece) for piece in pieces)
+        self.progress.skip(len(subjects) * left_to_others)
+
+        results: dict[tuple[str, range], Results] = {}
+        waiting: dict[range, list[Subject]] = defaultdict(list)
+        for piece in pieces:
+            for subject in subjects:
+                kept = _read(self._file(subject, question, piece))
+                if kept:
+                    results[subject.name, piece] = kept
+                    self.progress.skip(len(piece))
+                else:
+                    waiting[piece].append(subject)
+
+        loader = self._loader(question.condition.pictures(view), list(waiting))
+        for piece, waiting_subjects in waiting.items():
+            measured = self._measure_piece(question, piece, waiting_subjects, loader)
+            for subject in waiting_subjects:
+                results[subject.name, piece] = measured[subject.name]
+                if file := self._file(subject, question, piece):
+                    write_tensors(file, "audit_results", VERSION, measured[subject.name], {})
+
+        joined = {}
+        for subject in subjects:
+            joined[subject.name] = _join([results[subject.name, piece] for piece in pieces])
+        return joined
+
+    def _loader(self, pictures: Any, pieces: list[range]) -> Iterator[Any]:
+        """Returns the batches of all the pieces in turn. One loader serves them, so that its workers start once."""
+        batches = []
+        for piece in pieces:
+            batches += [list(numbers) for numbers in _split(piece, self.batch_size)]
+        return iter(DataLoader(pictures, batch_sampler=batches, num_workers=self.workers if batches else 0))
+
+    def _measure_piece(
+        self, question: Question, piece: range, subjects: list[Subject], loader: Iterator[Any]
     ) -> dict[str, Results]:
-        pieces = {piece.start: piece for piece in probe.pieces(condition)}
-        pieces = {start: piece for start, piece in pieces.items() if next(self.turns) % ranks.world() == ranks.rank()}
-        self.progress.skip(len(subjects) * (len(condition) - sum(map(len, pieces.values()))))
+        """Returns each subject's results on one piece, whose batches are the next that ``loader`` gives."""
+        answers: dict[str, list[Results]] = defaultdict(list)
+        for numbers in _split(piece, self.batch_size):
+            images, masks, errors = next(loader)
+            readable = torch.tensor([not error for error in errors])
+            if not readable.all():
+                reasons = [error for error in errors if error]
+                warnings.warn(f"Left out of {question.condition.name}: {some(reasons)}", stacklevel=5)
+            for subject in subjects:
+                device = subject.model.device
+                answer = question.probe.ask(subject, images.to(device) / 255, masks.to(device), list(numbers))
+                answer["readable"] = readable
+                answers[subject.name].append(answer)
+                self.progress.update(len(numbers))
+        return {name: _join(batches) for name, batches in answers.items()}
 
-        def path(subject: Subject, start: int) -> Path | None:
-            folder = self.folders.get((subject.name, condition.name))
-            return folder and piece_file(folder, pieces[start])
-
-        found = {(s.name, start): _read(path(s, start)) for s in subjects for start in pieces}
-        todo = {start: [s for s in subjects if not found[s.name, start]] for start in pieces}
-        self.progress.skip(sum(len(pieces[start]) for (_, start), there in found.items() if there))
-        batches = {start: _split(pieces[start], self.batch_size) for start in pieces if todo[start]}
-        pictures: Any = condition.pictures(view)
-        sampler = [batch for piece in batches.values() for batch in piece]
-        loader = iter(DataLoader(pictures, batch_sampler=sampler, num_workers=self.workers if sampler else 0))
-        for start, piece in batches.items():
-            answers: dict[str, list[Results]] = defaultdict(list)
-            for numbers, (images, masks, errors) in zip(piece, islice(loader, len(piece)), strict=True):
-                if any(errors):
-                    warnings.warn(f"Left out of {condition.name}: {some([e for e in errors if e])}", stacklevel=4)
-                for subject in todo[start]:
-                    device = subject.model.device
-                    answer = probe.ask(subject, images.to(device) / 255, masks.to(device), numbers)
-                    answers[subject.name].append(answer | {"readable": torch.tensor([not e for e in errors])})
-                    self.progress.update(len(numbers))
-            for subject in todo[start]:
-                found[subject.name, start] = results = _join(answers[subject.name])
-                if file := path(subject, start):
-                    write_tensors(file, "audit_results", VERSION, results, {})
-        return {s.name: _join([found[s.name, start] for start in pieces]) for s in subjects}
+    def _file(self, subject: Subject, question: Question, piece: range) -> Path | None:
+        """Returns where a piece is kept, or None if nothing is kept."""
+        folder = self.folders.get((subject.name, question.condition.name))
+        return piece_file(folder, piece) if folder else None
 
 
-def _split(items: range, size: int) -> list[list[int]]:
-    return [list(items[start : start + size]) for start in range(0, len(items), size)]
+def _split(items: range, size: int) -> list[range]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _join(parts: Sequence[Mapping[str, Tensor]]) -> Results:
-    return {name: torch.cat([part[name].cpu() for part in parts]) for name in (parts[0] if parts else ())}
+    """Returns the parts' tensors, concatenated on the CPU under each name."""
+    joined = {}
+    for name in parts[0] if parts else ():
+        joined[name] = torch.cat([part[name].cpu() for part in parts])
+    return joined
 
 
-def _read(path: Path | None) -> Results:
-    """Nothing for a piece that is missing or damaged, which is then measured again."""
-    if path:
-        with suppress(InputError):
-            return read_tensors(path, "audit_results", VERSION)[0]
-    return {}
+def _read(path: Path | None) -> Results | None:
+    """Returns a kept piece, or None if it is missing or damaged. It is then measured again."""
+    if path is None:
+        return None
+    try:
+        results, _ = read_tensors(path, "audit_results", VERSION)
+    except InputError:
+        return None
+    return results

@@ -26,21 +26,48 @@ class Response:
 def probe(
     attribution: Attribution, store: SceneStore, cutout: int, background: int, x: float, y: float, area: float
 ) -> Response:
-    """Centres ``cutout`` at (``x``, ``y``), in shares of the model's input, with its mask covering ``area`` of that."""
-    model, geometry = attribution.model, store.geometry
+    """Returns a model's response to ``cutout``, centred at (``x``, ``y``) and with a mask that covers ``area``.
+
+    All three are shares of the model's input.
+    """
     for scene in (cutout, background):
         if store[scene].miss:
             raise InputError(f"{store[scene].key} has neither cut-out nor background: {store[scene].miss}.")
-    size, crop = model.preprocessing.size, model.preprocessing
-    left, top, right, bottom = geometry.box(cutout)
-    scale = size * math.sqrt(area / (geometry.ratio.item(cutout) * math.prod(geometry.size(cutout))))
-    width, height = max(1, round((right - left) * scale)), max(1, round((bottom - top) * scale))
-    paste = Paste(round(x * size - width / 2), round(y * size - height / 2), width, height, size / 112, True)
-    framing = Framing(size, "whole" if crop.squash else "centre", crop.crop_fraction)
-    plan = Plan(cutout, background, True, paste, framing.window(*geometry.size(background), ()), size, False)
+    model = attribution.model
+    framing = Framing.of_model(model.preprocessing)
+    plan = Plan(
+        scene=cutout,
+        background=background,
+        infilled=True,
+        paste=_paste(store, cutout, framing.size, x, y, area),
+        window=framing.window(*store.geometry.size(background), key=()),
+        size=framing.size,
+        flip=False,
+    )
     image, mask = map(torch.from_numpy, render(store, plan, with_mask=True))
+
     images = image[None].to(model.device) / 255
     with torch.no_grad():
         probabilities = model(images).softmax(1)
-    importance = attribution(images, probabilities.argmax(1))[attribution.methods[0]].cpu()
-    return Response(image, mask, probabilities[0].cpu(), importance[0], float(foreground_focus(importance, mask[None])))
+    maps = attribution(images, probabilities.argmax(1))
+    importance = maps[attribution.methods[0]].cpu()
+    focus = float(foreground_focus(importance, mask[None]))
+    return Response(image, mask, probabilities[0].cpu(), importance[0], focus)
+
+
+def _paste(store: SceneStore, cutout: int, size: int, x: float, y: float, area: float) -> Paste:
+    """Returns where the cut-out's box goes in a picture of ``size`` pixels a side."""
+    geometry = store.geometry
+    mask_pixels = geometry.ratio.item(cutout) * math.prod(geometry.size(cutout))
+    scale = size * math.sqrt(area / mask_pixels)
+    left, top, right, bottom = geometry.box(cutout)
+    width = max(1, round((right - left) * scale))
+    height = max(1, round((bottom - top) * scale))
+    return Paste(
+        left=round(x * size - width / 2),
+        top=round(y * size - height / 2),
+        width=width,
+        height=height,
+        sigma=size / 112,  # two pixels at 224
+        after_crop=True,
+    )

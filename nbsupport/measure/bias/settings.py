@@ -7,15 +7,15 @@ from pydantic import Field
 
 from nbsupport.plumbing.checks import Checked, Count, Draws, Natural, SizeFactor
 
-Study = Literal["background", "focus", "centre", "size"]
 Method = Literal["grad_cam", "grad_cam_pp", "integrated_gradients"]
-STUDIES: tuple[Study, ...] = get_args(Study)
 METHODS: tuple[Method, ...] = get_args(Method)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(Checked):
-    studies: Annotated[tuple[Study, ...], Field(min_length=1)] = STUDIES
+    """``audit_settings`` builds these, and checks the names of the ``studies`` against those that exist."""
+
+    studies: tuple[str, ...] = ()
     max_photos: Count | None = None  # cut-outs, spread evenly over the classes
     draws: Draws = 1  # composites per cut-out and condition
     seed: Natural = 0
@@ -30,5 +30,9 @@ class AuditSettings(Checked):
 
     @property
     def factors(self) -> list[float]:
-        """Sizes are read relative to factor 1, so that is always among them."""
+        """Returns the size factors in rising order. Sizes are read relative to 1, so that is always among them."""
         return sorted({*self.size_factors, 1.0})
+
+    @property
+    def smallest_factor(self) -> float:
+        return self.factors[0]

@@ -29,67 +29,81 @@ def projection_note(points: np.ndarray) -> str:
 
 
 def project(points: np.ndarray) -> np.ndarray:
-    """[N, 2] by seeded t-SNE. Up to three distinct points fit a plane as they are."""
+    """Returns the points in a plane, [N, 2], by seeded t-SNE. Up to three distinct points fit a plane as they are."""
     from sklearn.decomposition import PCA  # here, since scikit-learn adds seconds to every notebook's start
     from sklearn.manifold import TSNE
 
-    distinct, back = np.unique(np.asarray(points, np.float32), axis=0, return_inverse=True)
+    distinct, place_in_distinct = np.unique(np.asarray(points, np.float32), axis=0, return_inverse=True)
     if len(distinct) < 2:
         return np.zeros((len(points), 2))
     reduced = PCA(min(50, *distinct.shape), random_state=0).fit_transform(distinct)
-    reduced = np.pad(reduced, [(0, 0), (0, max(2 - reduced.shape[1], 0))])
-    if perplexity := _perplexity(len(distinct)):
+    missing_columns = max(2 - reduced.shape[1], 0)
+    reduced = np.pad(reduced, [(0, 0), (0, missing_columns)])
+    perplexity = _perplexity(len(distinct))
+    if perplexity:
         method = "exact" if len(distinct) < 100 else "barnes_hut"
         tsne = TSNE(perplexity=perplexity, method=method, max_iter=750, random_state=0)
         reduced = tsne.fit_transform(reduced)
-    return reduced[back.ravel(), :2]
+    return reduced[place_in_distinct.ravel(), :2]
 
 
 def separation(points: np.ndarray, labels: np.ndarray) -> float:
-    """The classes' silhouette before projection: 1 is apart, 0 is mixed. NaN where there is nothing to compare."""
+    """Returns the classes' silhouette before projection: 1 is apart, 0 is mixed. It is NaN with nothing to compare."""
     from sklearn.metrics import silhouette_score
 
-    return float(silhouette_score(points, labels, metric="cosine")) if 1 < len(set(labels)) < len(labels) else np.nan
+    if not 1 < len(set(labels)) < len(labels):
+        return np.nan
+    return float(silhouette_score(points, labels, metric="cosine"))
 
 
-def _panels(spaces: dict[str, np.ndarray], about: pd.DataFrame) -> pd.DataFrame:
-    parts = []
+def _panels(spaces: dict[str, np.ndarray], dots: pd.DataFrame) -> pd.DataFrame:
+    """Returns ``dots``, which has a row per point, once for each space, with the points' places in its map."""
+    panels = []
     for name, points in spaces.items():
         x, y = project(points).T
-        apart = separation(points, about.label.to_numpy())
-        parts.append(about.assign(panel=name, x=x, y=y, separation=apart, note=projection_note(points)))
-    return pd.concat(parts, ignore_index=True)
+        silhouette = separation(points, dots.label.to_numpy())
+        panels.append(dots.assign(panel=name, x=x, y=y, separation=silhouette, note=projection_note(points)))
+    return pd.concat(panels, ignore_index=True)
 
 
-def _first_rows(index: ObjectIndex, labels: Sequence[int], each: int) -> list[int]:
-    return [row for label in labels for row in np.flatnonzero(index.labels == label)[:each].tolist()]
+def _first_rows(index: ObjectIndex, labels: Sequence[int], per_class: int) -> list[int]:
+    """Returns the index's rows of the first photos of each class."""
+    rows = []
+    for label in labels:
+        rows += np.flatnonzero(index.labels == label)[:per_class].tolist()
+    return rows
 
 
 @torch.no_grad()
 def patch_maps(index: ObjectIndex, labels: Sequence[int], each: int = 2) -> pd.DataFrame:
-    """A row per panel and patch, for ``each`` photos of some classes."""
-    model, block, rows = index.model, index.model.network.tap, _first_rows(index, labels, each)
+    """Returns a row per panel and patch, for ``each`` photos of some classes."""
+    model = index.model
+    tap = model.network.tap
+    rows = _first_rows(index, labels, each)
     images = torch.stack([torch.tensor(np.asarray(index[row].image)).permute(2, 0, 1) for row in rows])
-    visual = run_whole(model.network.backbone, model.normalise(images.to(model.device) / 255), [block])
-    output, patches = model.branch(visual.tokens[block], with_patches=True), model.branch.patches
-    spaces = {
-        "(a) visual, at the tap": visual.tokens[block],
+    visual = run_whole(model.network.backbone, model.normalise(images.to(model.device) / 255), [tap])
+    output = model.branch(visual.tokens[tap], with_patches=True)
+    stages = {
+        "(a) visual, at the tap": visual.tokens[tap],
         "(b) disconnected": output.disconnected,
         "(c) visual, last layer": visual.last,
         "(d) non-visual, last layer": output.structured,
     }
-    about = pd.DataFrame({"row": np.repeat(rows, patches), "label": index.labels[rows].repeat(patches)})
-    return _panels({name: tokens[:, -patches:].flatten(0, 1).cpu().numpy() for name, tokens in spaces.items()}, about)
+    patches = model.branch.patches  # the last tokens of each photo
+    spaces = {name: tokens[:, -patches:].flatten(0, 1).cpu().numpy() for name, tokens in stages.items()}
+    dots = pd.DataFrame({"row": np.repeat(rows, patches), "label": index.labels[rows].repeat(patches)})
+    return _panels(spaces, dots)
 
 
 def pair_maps(index: ObjectIndex, pairs: pd.DataFrame, each: int = 50) -> pd.DataFrame:
-    """A row per panel and photo of the pairs' classes. ``fixed``: the backbone is wrong, and the mixture right."""
-    labels = pairs[["first", "second"]].to_numpy().ravel().tolist()
+    """Returns a row per panel and photo of the pairs' classes. It is ``fixed`` if only the mixture gets it right."""
+    labels = pairs[["first", "second"]].to_numpy().ravel().tolist()  # two for each pair
     rows = _first_rows(index, list(dict.fromkeys(labels)), each)
     answers = index.predictions.iloc[rows].reset_index(names="row")
-    about = answers.assign(
+    dots = answers.assign(
         pair=[labels.index(label) // 2 for label in answers.label],
         member=[labels.index(label) % 2 for label in answers.label],
         fixed=(answers.backbone != answers.label) & (answers.mixture == answers.label),
     )
-    return _panels({"visual": index._rows["visual_features"][rows], "non-visual": index._rows["features"][rows]}, about)
+    spaces = {"visual": index.features(rows, visual=True), "non-visual": index.features(rows, visual=False)}
+    return _panels(spaces, dots)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,59 +28,87 @@ from nbsupport.train.unseen import seen_photos, unseen_photos
 def score_llb(
     arms: Mapping[str, Sequence[Run]], photos: Photos, output_dir: PathLike, device: str = "auto", processes: int = 1
 ) -> pd.DataFrame:
-    """A row per arm, seed, branch and alpha: top-1, and against the backbone the gain with its paired 95% interval.
+    """Returns a row per arm, seed, branch and alpha: top-1, and the gain over the backbone with its paired interval.
 
     ``chosen`` marks each model's own alpha. ``real`` is the ImageNet-ReaL score, where that applies.
     """
     cache = Cache(Path(output_dir) / "cache", processes=processes)
-    tables = [
-        _score(run, photos, cache, pick_device(device)).assign(arm=arm, seed=run.settings["seed"])
-        for arm, runs in arms.items()
-        for run in runs
-    ]
+    target = pick_device(device)
+    tables = []
+    for arm, runs in arms.items():
+        for run in runs:
+            tables.append(_score_run(run, photos, cache, target).assign(arm=arm, seed=run.settings["seed"]))
     return pd.concat(tables, ignore_index=True)
 
 
-def _score(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.DataFrame:
+def _score_run(run: Run, photos: Photos, cache: Cache, device: torch.device) -> pd.DataFrame:
+    """Returns a row per branch of the run and alpha. Scores on the run's validation photos are kept with it."""
     models = {name: model.to(device) for name, model in load_branches(run).items()}
-    first = next(iter(models.values()))
-    first.check_classes(photos)
+    first_model = next(iter(models.values()))  # all share its backbone, classes and training photos
+    first_model.check_classes(photos)
     is_validation = run.settings["validation"] in (photos.fingerprint, format_1.recorded(photos))
-    photos = _photos_to_score(photos, first)
-    passes = BackbonePasses(first.backbone, photos, [model.network.tap for model in models.values()], cache)
-    alphas = {name: sorted({*ALPHAS, model.alpha}) for name, model in models.items()}
+    photos = _photos_to_score(photos, first_model)
+    passes = BackbonePasses(first_model.backbone, photos, [model.network.tap for model in models.values()], cache)
 
     @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
         for batch in passes.batches(indices):
-            found = {name: batch[name] for name in ("label", "index")}
+            columns = {"label": batch["label"], "index": batch["index"]}
             for name, model in models.items():
-                logits = model.branch(batch[f"tap_{model.network.tap}"]).logits
-                found[f"by_{name}"] = torch.stack([mix(batch["logits"], logits, a).argmax(1) for a in alphas[name]], 1)
-            yield found
+                branch_logits = model.branch(batch[f"tap_{model.network.tap}"]).logits
+                answers = [mix(batch["logits"], branch_logits, alpha).argmax(1) for alpha in _alphas(model)]
+                columns[f"by_{name}"] = torch.stack(answers, dim=1)
+            yield columns
 
     rows = cache.rows("predictions", models, photos, batches, device)
-    keys, found = [photos.keys[index] for index in rows["index"]], []
+    keys = [photos.keys[index] for index in rows["index"]]
+    scores = []
     for name, model in models.items():
-        predictions = rows[f"by_{name}"]
-        right = predictions == rows["label"][:, None]
-        change = right.astype(float) - right[:, -1:]  # the last alpha is 1: the backbone
-        real = real_accuracy(keys, predictions, model.classes)
-        for column, (alpha, gain) in enumerate(zip(alphas[name], gains(right), strict=True)):
-            found.append(
-                {"branch": name, "alpha": alpha, "chosen": alpha == model.alpha, "photos": len(keys)}
-                | {"accuracy": right[:, column].mean(), "real": real[column], "gain": gain.pop("value"), **gain}
-                | {"fixed": np.sum(change[:, column] > 0), "broken": np.sum(change[:, column] < 0)}
-                | {setting: value for setting, value in model.source["branch"].items() if setting != "entropy_group"}
-            )
-    table = pd.DataFrame(found)
+        scores += _score_branch(name, model, rows[f"by_{name}"], rows["label"], keys)
+    table = pd.DataFrame(scores)
     if is_validation:
         _keep(run, table, models)
     return table
 
 
+def _alphas(model: LLB) -> list[float]:
+    """Returns the alphas at which a model is scored, in rising order. The last is 1: the backbone alone."""
+    return sorted({*ALPHAS, model.alpha})
+
+
+def _score_branch(
+    name: str, model: LLB, predictions: np.ndarray, labels: np.ndarray, keys: list[str]
+) -> list[dict[str, Any]]:
+    """Returns a row per alpha, from ``predictions`` [photos, alphas]."""
+    right = predictions == labels[:, None]
+    backbone_is_right = right[:, -1]
+    real = real_accuracy(keys, predictions, model.classes)
+    branch_settings = {
+        setting: value for setting, value in model.source["branch"].items() if setting != "entropy_group"
+    }
+    scores = []
+    for column, (alpha, gain) in enumerate(zip(_alphas(model), gains(right), strict=True)):
+        is_right = right[:, column]
+        row = {
+            "branch": name,
+            "alpha": alpha,
+            "chosen": alpha == model.alpha,
+            "photos": len(keys),
+            "accuracy": is_right.mean(),
+            "real": real[column],
+            "gain": gain["value"],
+            "low": gain["low"],
+            "high": gain["high"],
+            "fixed": np.sum(is_right & ~backbone_is_right),
+            "broken": np.sum(backbone_is_right & ~is_right),
+        }
+        row.update(branch_settings)
+        scores.append(row)
+    return scores
+
+
 def _photos_to_score(photos: Photos, model: LLB) -> Photos:
-    """Those that the model was not trained on; or all of them, with a warning, if it was trained on all."""
+    """Returns the photos that the model was not trained on, or all, with a warning, if it was trained on all."""
     if not seen_photos(photos, model.trained_on).all():
         return unseen_photos(photos, model.trained_on, use="scored")
     warnings.warn(f"The model was trained on all photos in {photos.root}, so these scores flatter it.", stacklevel=4)
@@ -93,23 +122,28 @@ def gains(right: np.ndarray, resamples: int = 2000) -> list[dict[str, float]]:
 
 
 def _keep(run: Run, table: pd.DataFrame, models: Mapping[str, LLB]) -> None:
-    """What the report needs beyond the run's own record."""
-    parts = {"backbone_": next(iter(models.values())).backbone} | {f"{n}/": m.branch for n, m in models.items()}
-    scores: dict[str, float] = {
-        f"{n}parameters": sum(p.numel() for p in part.parameters()) for n, part in parts.items()
-    }
+    """Adds to the run's scores what the report needs beyond its record: counts of parameters, and ReaL."""
+    backbone = next(iter(models.values())).backbone
+    scores: dict[str, float] = {"backbone_parameters": _count_parameters(backbone)}
+    for name, model in models.items():
+        scores[f"{name}/parameters"] = _count_parameters(model.branch)
     if table.real.notna().any():
         scores["backbone_real"] = table.real[table.alpha == 1].iloc[0]
-        scores |= {f"{row.branch}/real": row.real for row in table[table.chosen].itertuples()}
+        for row in table[table.chosen].itertuples():
+            scores[f"{row.branch}/real"] = row.real
     add_scores(run, scores)
 
 
+def _count_parameters(network: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
 def llb_table(scores: pd.DataFrame) -> pd.DataFrame:
-    """A row per arm, branch and seed, in percent: the backbone, the branch ``alone``, and their mixture."""
-    runs = ["arm", "branch", "seed"]
-    backbone, alone, mixture = (
-        scores[rows].set_index(runs) for rows in (scores.alpha == 1, scores.alpha == 0, scores.chosen)
-    )
+    """Returns a row per arm, branch and seed, in percent: the backbone, the branch ``alone``, and their mixture."""
+    index = ["arm", "branch", "seed"]
+    backbone = scores[scores.alpha == 1].set_index(index)
+    alone = scores[scores.alpha == 0].set_index(index)
+    mixture = scores[scores.chosen].set_index(index)
     table = pd.DataFrame({"backbone": backbone.accuracy, "alone": alone.accuracy, "mixture": mixture.accuracy})
     table = table.join(mixture[["gain", "low", "high"]])
     if scores.real.notna().any():

@@ -15,18 +15,20 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nbsupport.llb.loss import mix
-from nbsupport.measure.bias.conditions import Composites
 from nbsupport.models import LLB
-from nbsupport.models.classifier import Classifier
+from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.row_cache import Rows
-from nbsupport.recombine import Recombination
+from nbsupport.recombine import Recombination, RecombinedDataset
+from nbsupport.recombine.crops import Framing
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
 from nbsupport.train.unseen import seen_photos
+
+_MASKS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -39,21 +41,29 @@ class ObjectMap:
     branch_logits: Tensor
 
     def probabilities(self, alpha: float) -> Tensor:
+        """Returns the mixture's probability of each class."""
         return mix(self.visual_logits, self.branch_logits, alpha).exp()
 
 
 def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
-    """Both heads' logits and features, and each patch's object."""
+    """Returns a row per readable photo, with both heads' logits and features, and each patch's object."""
     passes = BackbonePasses(model.eval().backbone, photos, [model.network.tap], cache)
 
     @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
         for batch in passes.batches(indices):
             output = model.branch(batch[f"tap_{model.network.tap}"])
-            found = {name: batch[name] for name in ("label", "index")}
-            found |= {"visual_logits": batch["logits"], "visual_features": batch["features"]}
-            found |= {"branch_logits": output.logits, "features": output.features}
-            yield found | ({} if output.assignment is None else {"objects": output.assignment.argmax(-1).int()})
+            columns = {
+                "label": batch["label"],
+                "index": batch["index"],
+                "visual_logits": batch["logits"],
+                "visual_features": batch["features"],
+                "branch_logits": output.logits,
+                "features": output.features,
+            }
+            if output.assignment is not None:
+                columns["objects"] = output.assignment.argmax(-1).int()
+            yield columns
 
     return cache.rows("objects", model, photos, batches, model.device)
 
@@ -75,17 +85,23 @@ class ObjectIndex:
         if not isinstance(model, LLB) or not model.branch.settings.disconnect:
             raise InputError(f"This {model.source['name']} model has no latent objects. 05_llb trains one that has.")
         model.check_classes(photos)
-        if seen := seen_photos(photos, model.trained_on).sum():
+        seen = seen_photos(photos, model.trained_on).sum()
+        if seen:
             warnings.warn(
                 f"The model was trained on {seen:,} of these {len(photos):,} photos, so its answers here flatter it.",
                 stacklevel=2,
             )
-        self.model, self.photos, self.classes, self.store = model, photos, model.classes, store
+        self.model = model
+        self.photos = photos
+        self.classes = model.classes
+        self.store = store
         self._cache = Cache(Path(output_dir) / "cache", processes=processes)
         self._rows = llb_rows(model, photos, self._cache)
-        self._side, self._count = math.isqrt(model.branch.patches), model.branch.settings.objects
-        self.labels, self._objects = np.array(self._rows["label"]), self._rows["objects"]
-        self._image = lru_cache(256)(lambda row: model.preprocessing.crop(photos[self._rows["index"].item(row)][0]))
+        self.labels = np.array(self._rows["label"])
+        self._objects = self._rows["objects"]  # [rows, patches]
+        self._object_count = model.branch.settings.objects
+        self._side = math.isqrt(model.branch.patches)
+        self._image = lru_cache(256)(self._read_image)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -94,23 +110,40 @@ class ObjectIndex:
         return self.photos.keys[self._rows["index"].item(row)]
 
     def __getitem__(self, row: int) -> ObjectMap:
-        logits = (torch.tensor(self._rows[name][row]) for name in ("visual_logits", "branch_logits"))
-        return ObjectMap(self._image(row), np.array(self._objects[row]).reshape(self._side, -1), *logits)
+        return ObjectMap(
+            image=self._image(row),
+            objects=np.array(self._objects[row]).reshape(self._side, self._side),
+            visual_logits=torch.tensor(self._rows["visual_logits"][row]),
+            branch_logits=torch.tensor(self._rows["branch_logits"][row]),
+        )
+
+    def _read_image(self, row: int) -> Image.Image:
+        photo, _ = self.photos[self._rows["index"].item(row)]
+        return self.model.preprocessing.crop(photo)
+
+    def features(self, rows: list[int], visual: bool) -> np.ndarray:
+        """Returns the final features of some rows, [rows, D]: the backbone's if ``visual``, and else the branch's."""
+        return self._rows["visual_features" if visual else "features"][rows]
 
     @torch.no_grad()
     def look_at(self, image: Image.Image) -> ObjectMap:
-        """The same for any other photo, which costs one pass of the model."""
-        model, block = self.model, self.model.network.tap
+        """Returns the map of a photo that is not in the index, which costs one pass of the model."""
+        model = self.model
+        tap = model.network.tap
         pixels = model.normalise(model.preprocessing(image)[None].to(model.device) / 255)
-        visual = run_whole(model.network.backbone, pixels, [block])
-        output = model.branch(visual.tokens[block])
-        objects = output.assignment.argmax(-1).view(self._side, -1).cpu().numpy()
-        return ObjectMap(model.preprocessing.crop(image), objects, visual.logits[0].cpu(), output.logits[0].cpu())
+        visual = run_whole(model.network.backbone, pixels, [tap])
+        output = model.branch(visual.tokens[tap])
+        return ObjectMap(
+            image=model.preprocessing.crop(image),
+            objects=output.assignment.argmax(-1).view(self._side, self._side).cpu().numpy(),
+            visual_logits=visual.logits[0].cpu(),
+            branch_logits=output.logits[0].cpu(),
+        )
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """[classes, objects]: the patches of each class's photos that went to each object."""
-        counts = np.zeros((len(self.classes), self._count), np.int32)
+        """How many patches of each class's photos went to each object, [classes, objects]."""
+        counts = np.zeros((len(self.classes), self._object_count), np.int32)
         for piece in self._rows.pieces():
             np.add.at(counts, (self.labels[piece, None], self._objects[piece]), 1)
         return counts
@@ -119,11 +152,12 @@ class ObjectIndex:
     def table(self) -> pd.DataFrame:
         """A row per object in use, the most used first: its patches, its main class, and its share on foregrounds."""
         patches = self.counts.sum(0)
+        covered, with_mask = self._mask_counts
         columns = {
             "patches": patches,
             "main_class": np.array(self.classes)[self.counts.argmax(0)],
             "class_share": self.counts.max(0) / patches.clip(1),
-            "foreground": self._foreground[0],
+            "foreground": covered / np.where(with_mask > 0, with_mask, np.nan),
         }
         table = pd.DataFrame(columns).rename_axis("object")
         return table[patches > 0].sort_values("patches", ascending=False, kind="stable")
@@ -131,78 +165,107 @@ class ObjectIndex:
     @property
     def foreground_area(self) -> float:
         """The masks' share of all patches: what an object that is blind to them would get. NaN without a store."""
-        return self._foreground[1]
+        covered, with_mask = self._mask_counts
+        return covered.sum() / with_mask.sum() if with_mask.any() else np.nan
 
     @cached_property
-    def _foreground(self) -> tuple[np.ndarray, float]:
-        covered, seen = np.zeros(self._count), np.zeros(self._count)
-        if self.store is not None:
-            cover = self._mask_rows(self.store)
-            for piece in cover.pieces():
-                objects = self._objects[np.searchsorted(self._rows["index"], cover["index"][piece])].ravel()
-                covered += np.bincount(objects, cover["cover"][piece].ravel(), self._count)
-                seen += np.bincount(objects, minlength=self._count)
-        return covered / np.where(seen, seen, np.nan), covered.sum() / (seen.sum() or np.nan)
+    def _mask_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each object, how many of its patches the masks cover, and how many are in photos that have a mask."""
+        covered = np.zeros(self._object_count)
+        with_mask = np.zeros(self._object_count)
+        if self.store is None:
+            return covered, with_mask
+        masks = self._mask_rows(self.store)
+        for piece in masks.pieces():
+            rows = np.searchsorted(self._rows["index"], masks["index"][piece])
+            objects = self._objects[rows].ravel()
+            covered += np.bincount(objects, weights=masks["cover"][piece].ravel(), minlength=self._object_count)
+            with_mask += np.bincount(objects, minlength=self._object_count)
+        return covered, with_mask
 
     def _mask_rows(self, store: SceneStore) -> Rows:
-        """``cover``: the share of each patch that its photo's mask covers, after the model's crop."""
-        table = store.table()
-        scene_of = dict(zip(table.key[table.ratio > 0], table.index[table.ratio > 0], strict=True))
-        masked = [index for index in self._rows["index"].tolist() if self.photos.keys[index] in scene_of]
+        """Returns a row per photo with a mask. Its ``cover`` is the share of each patch inside that, after the crop."""
+        cut_out = store.table().query("ratio > 0")
+        scene_of_key = dict(zip(cut_out.key, cut_out.index, strict=True))
+        keys = self.photos.keys
+        masked = [index for index in self._rows["index"].tolist() if keys[index] in scene_of_key]
         if not masked:
             raise InputError(f"{store.path} has no mask for any photo in {self.photos.root}. Use the same split.")
-        scenes = np.array([scene_of[self.photos.keys[index]] for index in masked])
-        untouched = Composites("untouched", store, Recombination(originals=1), scenes, 1, 0)
-        view = untouched.view(self.model.preprocessing)
-        pictures = untouched.pictures(view)
+        preprocessing = self.model.preprocessing
+        framing = Framing.of_model(preprocessing)
+        untouched = RecombinedDataset(
+            store, Recombination(originals=1), size=framing.size, crop=framing.crop, crop_fraction=framing.crop_fraction
+        )
+
+        def cover(photo: int) -> Tensor:
+            mask = untouched.sample(scene_of_key[keys[photo]]).mask
+            assert mask is not None
+            return F.adaptive_avg_pool2d(mask[None].float(), self._side).flatten()
 
         def batches(indices: range) -> Iterator[Tensors]:
-            for first in range(int(np.searchsorted(masked, indices.start)), len(masked), 256):
-                numbers = range(first, min(first + 256, len(masked)))
-                masks = torch.stack([pictures[number][1] for number in numbers]).float()
-                cover = F.adaptive_avg_pool2d(masks, self._side).flatten(1)
-                yield {"cover": cover, "index": torch.tensor(masked[first : first + 256])}
+            already_done = int(np.searchsorted(masked, indices.start))
+            for start in range(already_done, len(masked), _MASKS_AT_ONCE):
+                photos = masked[start : start + _MASKS_AT_ONCE]
+                yield {"cover": torch.stack([cover(photo) for photo in photos]), "index": torch.tensor(photos)}
 
-        return self._cache.rows("masks", [store.fingerprint, repr(view), self._side], self.photos, batches)
+        crop = Preprocessing(preprocessing.size, preprocessing.crop_fraction, preprocessing.squash)
+        return self._cache.rows("masks", [store.fingerprint, repr(crop), self._side], self.photos, batches)
 
     def gallery(self, number: int, count: int = 12) -> list[tuple[int, Image.Image]]:
-        """Random patches of an object, each from another photo while those last: (row, the patch and its surround)."""
+        """Returns random patches of an object, each as its row and its picture with a surround of one patch.
+
+        Each is from another photo, while those last.
+        """
+        patches_per_photo = self._side**2
         places = np.random.default_rng(number).permutation(np.flatnonzero(self._objects.ravel() == number))
-        rows = pd.Series(places // self._side**2)
-        found = []
-        for place in places[rows.groupby(rows).cumcount().to_numpy().argsort(kind="stable")[:count]].tolist():
-            row, patch = divmod(place, self._side**2)
-            (y, x), step = divmod(patch, self._side), self.model.preprocessing.size // self._side
-            found.append((row, self._image(row).crop(((x - 1) * step, (y - 1) * step, (x + 2) * step, (y + 2) * step))))
-        return found
+        rows = pd.Series(places // patches_per_photo)
+        turn_in_photo = rows.groupby(rows).cumcount().to_numpy()
+        chosen = places[turn_in_photo.argsort(kind="stable")[:count]]
+
+        patch_size = self.model.preprocessing.size // self._side
+        tiles = []
+        for place in chosen.tolist():
+            row, patch = divmod(place, patches_per_photo)
+            y, x = divmod(patch, self._side)
+            box = (x - 1) * patch_size, (y - 1) * patch_size, (x + 2) * patch_size, (y + 2) * patch_size
+            tiles.append((row, self._image(row).crop(box)))
+        return tiles
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """A row per photo: its label, the backbone's answer, and the mixture's."""
-        parts = []
+        """A row per photo: the backbone's answer, the mixture's, and its label."""
+        answers = []
         for piece in self._rows.pieces():
-            visual, branch = (torch.tensor(self._rows[name][piece]) for name in ("visual_logits", "branch_logits"))
-            parts.append(torch.stack([visual.argmax(1), mix(visual, branch, self.model.alpha).argmax(1)], 1))
-        return pd.DataFrame(torch.cat(parts).numpy(), columns=["backbone", "mixture"]).assign(label=self.labels)
+            visual = torch.tensor(self._rows["visual_logits"][piece])
+            branch = torch.tensor(self._rows["branch_logits"][piece])
+            mixture = mix(visual, branch, self.model.alpha)
+            answers.append(torch.stack([visual.argmax(1), mixture.argmax(1)], dim=1))
+        return pd.DataFrame(torch.cat(answers).numpy(), columns=["backbone", "mixture"]).assign(label=self.labels)
 
     def confused_pairs(self, count: int = 5) -> pd.DataFrame:
-        """The pairs of classes that the backbone confuses most, both ways, with the ``mixture``'s mistakes beside.
+        """Returns the pairs of classes that the backbone confuses most, with its mistakes and the ``mixture``'s.
 
-        Ties, and pairs without a mistake, go by the probability that the backbone gives the other class.
+        Mistakes count both ways. Ties, and pairs without one, go by the probability that it gives the other class.
         """
-        classes, answers = len(self.classes), self.predictions
-        doubt = np.zeros((classes, classes), np.float32)
+        answers = self.predictions
+        confusion = np.zeros((len(self.classes), len(self.classes)), np.float32)  # [label, answer]
         for piece in self._rows.pieces():
-            np.add.at(doubt, self.labels[piece], torch.tensor(self._rows["visual_logits"][piece]).softmax(1).numpy())
-        doubt *= 0.4 / doubt.max()
-        np.add.at(doubt, (self.labels, answers.backbone), 1)
+            probabilities = torch.tensor(self._rows["visual_logits"][piece]).softmax(1)
+            np.add.at(confusion, self.labels[piece], probabilities.numpy())
+        confusion *= 0.4 / confusion.max()  # so that the probabilities of both ways weigh less than one mistake
+        np.add.at(confusion, (self.labels, answers.backbone), 1)
+
         present = np.unique(self.labels)
-        both_ways = np.triu((doubt + doubt.T)[np.ix_(present, present)] + 1, 1)
+        both_ways = (confusion + confusion.T)[np.ix_(present, present)]
+        remaining = np.triu(both_ways + 1, k=1)  # every pair once, and above 0 until it is taken
         pairs = []
         for _ in range(min(count, math.comb(len(present), 2))):
-            place = np.unravel_index(both_ways.argmax(), both_ways.shape)
-            both_ways[place], (a, b) = 0, present[list(place)].tolist()
-            own = answers[answers.label.isin([a, b])]
-            mistakes = {head: int((own[head] == a + b - own.label).sum()) for head in ("backbone", "mixture")}
-            pairs.append({"first": a, "second": b, **mistakes})
+            place = np.unravel_index(remaining.argmax(), remaining.shape)
+            remaining[place] = 0
+            first, second = present[list(place)].tolist()
+            of_pair = answers[answers.label.isin([first, second])]
+            other_class = np.where(of_pair.label == first, second, first)
+            backbone_mistakes = int((of_pair.backbone == other_class).sum())
+            mixture_mistakes = int((of_pair.mixture == other_class).sum())
+            pairs.append((first, second, backbone_mistakes, mixture_mistakes))
         return pd.DataFrame(pairs, columns=["first", "second", "backbone", "mixture"])
