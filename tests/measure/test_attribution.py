@@ -12,7 +12,7 @@ from transformers import SwinConfig, SwinForImageClassification, ViTConfig, ViTF
 
 from nbsupport import InputError, audit, load_classifier
 from nbsupport.measure.bias.attribution import Attribution, foreground_focus
-from nbsupport.measure.bias.cam_layers import find_cam_layer
+from nbsupport.measure.bias.cam_layers import find_cam_layer, logits_and_feature_map
 
 VIT = {"embed_dim": 24, "depth": 2, "num_heads": 2}
 HF_VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
@@ -87,6 +87,12 @@ def test_maps_agree_with_the_grad_cam_package(name):
         stretched = shifted / shifted.amax((1, 2), keepdim=True).clamp(min=1e-30)
         assert stretched.any()
         np.testing.assert_allclose(stretched, theirs / theirs.max((1, 2), keepdims=True).clip(1e-30), atol=2e-3)
+
+    logits, features = logits_and_feature_map(model.requires_grad_(False), images)
+    (gradients,) = torch.autograd.grad(logits[0, targets[0]], features)
+    coarse = (gradients.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).relu()
+    by_hand = nn.functional.interpolate(coarse, 64, mode="bilinear")[0, 0]
+    torch.testing.assert_close(by_hand, ours["grad_cam"][0], rtol=1e-3, atol=1e-4 * ours["grad_cam"].max().item())
 
 
 def test_a_frozen_model_is_explained_and_a_layer_can_be_named():
