@@ -166,7 +166,8 @@ def _users_layout(name: str, arms: Mapping[str, Sequence[Run]]) -> Layout:
 
 
 def _table(name: str, layout: Layout, experiments: Experiments, out: Path, fingerprints: Fingerprints) -> Table:
-    ours = {place: _read_scores(layout.address(*place), experiments, out) for place in layout.places()}
+    ratios = {measure.name for measure in default_measures().values() if measure.unit == "ratio"}
+    ours = {place: _read_scores(layout.address(*place), experiments, out, ratios) for place in layout.places()}
     cells = [_cell(layout, place, ours, fingerprints) for place in layout.places()]
     return Table(name, layout.title, layout.preset, _setups(list(ours.values())), pd.DataFrame(cells))
 
@@ -205,8 +206,8 @@ def _cell(layout: Layout, place: Place, ours: Mapping[Place, _Scores], fingerpri
     }
 
 
-def _read_scores(address: Address, experiments: Experiments, out: Path) -> _Scores:
-    """Returns what the runs, or the store, at a cell's address hold."""
+def _read_scores(address: Address, experiments: Experiments, out: Path, ratios: set[str]) -> _Scores:
+    """Returns what the runs, or the store, at a cell's address hold. ``ratios`` are not shown in percent."""
     experiment, arm, score = address
     if score in _STORE_COUNTS:
         return _Scores(_store_count(out, folder=experiment, split=arm, count=score), _Unit(factor=1, digits=0))
@@ -215,7 +216,7 @@ def _read_scores(address: Address, experiments: Experiments, out: Path) -> _Scor
     bases = [(run, score_bases(run)[score]) for run in scored_runs]
     is_of_own_condition = any(condition_digest(basis) for _, basis in bases)
     # The name of a user's condition is any text, so nothing can be read from it.
-    unit = _PERCENT if is_of_own_condition else _unit(score)
+    unit = _PERCENT if is_of_own_condition else _unit(score, ratios)
     by_seed = pd.Series({run.settings["seed"]: run.scores[score] for run in scored_runs}, dtype=float)
     notes = [run.kept_scores()["notes"].get(score) for run in runs]
     return _Scores(
@@ -227,10 +228,9 @@ def _read_scores(address: Address, experiments: Experiments, out: Path) -> _Scor
     )
 
 
-def _unit(score: str) -> _Unit:
+def _unit(score: str, ratios: set[str]) -> _Unit:
     """Returns the unit of one of the package's own scores. Those of an LLB branch are named ``branch/score``."""
-    measure = default_measures().get(score)
-    if measure and measure.unit == "ratio":
+    if score in ratios:
         return _RATIO
     if score.endswith("parameters"):
         return _MILLIONS
