@@ -60,7 +60,7 @@ def test_a_planted_object_is_found_on_the_foreground_and_in_its_gallery(tmp_path
     store = store_of(tmp_path, {f"{name}/{n}": (mask, mask) for name in "ab" for n in range(2)})
     photos, model = open_photos(tmp_path / "photos", None), LLB(tiny_vit("ab").changed(crop_fraction=1), **BRANCH)
     white = torch.nn.functional.avg_pool2d(model.preprocessing(photos[0][0]) / 255, 8)[0].flatten() > 0.5
-    monkeypatch.setattr(model.branch, "_assign", lambda x: torch.eye(12)[white.long()].expand(len(x), -1, -1))
+    monkeypatch.setattr(model.branch, "assign", lambda x: torch.eye(12)[white.long()].expand(len(x), -1, -1))
     index = ObjectIndex(model, photos, tmp_path, store)
     assert index.table.foreground.to_dict() == {0: 0, 1: 1} and index.foreground_area == 0.25
     gallery = index.gallery(1, 4)

@@ -59,9 +59,9 @@ def test_a_condition_gives_its_accuracy_and_its_paired_drop(planted, tmp_path):
     assert report.difference("centre", "object").set_index("measure").value["accuracy_corner"] == -1
     assert [axis.get_title() for axis in condition_sheet(report).axes[:3]] == ["all", "recoloured", "corner"]
 
-    image, mask = report.picture("object", "all", "red/00")
-    changed, same_mask = report.picture("object", "recoloured", "red/00")
-    assert torch.equal(mask, same_mask) and image[0].max() > 240 > changed[0].max()
+    image, mask = report.picture("object", "all", planted[0].key)
+    changed, same_mask = report.picture("object", "recoloured", planted[0].key)
+    assert torch.equal(mask, same_mask) and image[2].max() > 240 > changed[2].max()
 
     save_report(report, tmp_path)
     assert {path.name for path in tmp_path.glob("figures/*")} == {"conditions.png", "own_conditions.png"}
