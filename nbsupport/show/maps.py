@@ -54,10 +54,11 @@ def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]
 
 
 def _draw_centroids(axis: Axes, centroids: Centroids, marked: Sequence[int], is_crowded: bool) -> None:
-    axis.scatter(*centroids.points.T, s=6 if is_crowded else 30, color="darkgrey", lw=0)
+    x, y = centroids.points.T
+    axis.scatter(x, y, s=6 if is_crowded else 30, color="darkgrey", lw=0)
     for number, place in enumerate(marked):
         name = plain(class_name(centroids.classes[place]))
-        axis.scatter(*centroids.points[place], s=45, color=colour(number), label=name)
+        axis.scatter(x[place], y[place], s=45, color=colour(number), label=name)
     axis.margins(0.04 if is_crowded else 0.2)
 
 
