@@ -34,7 +34,7 @@ class Describer:
 
     def __init__(self) -> None:
         self.unknown: list[str] = []
-        self._open: list[int] = []  # the values that the present one lies inside of
+        self._open: list[Any] = []  # the values that the present one lies inside of
         self._classes: dict[type, Any] = {}
 
     def describe(self, value: Any) -> Any:
@@ -43,9 +43,10 @@ class Describer:
             return value
         if type(value) is float:
             return value if math.isfinite(value) else repr(value)
-        if id(value) in self._open:
-            return f"as {len(self._open) - self._open.index(id(value))} levels up"
-        self._open.append(id(value))
+        for levels, outer in enumerate(reversed(self._open), start=1):
+            if outer is value:
+                return f"as {levels} levels up"
+        self._open.append(value)
         try:
             return self._describe_object(value)
         except Exception:  # an object may refuse to be looked into with any error, and may be nested without end
@@ -60,7 +61,10 @@ class Describer:
         if isinstance(value, ModuleType):
             return value.__name__
         if hasattr(type(value), "identity_parts"):
-            return self._with_users_class(value, self.describe(value.identity_parts()))
+            parts = self._with_users_class(value, self.describe(value.identity_parts()))
+            if isinstance(value, nn.Module) and self._is_in_a_function():  # elsewhere, the package sets a model's mode
+                parts["training"] = digest(_modes(value))
+            return parts
         if is_dataclass(value):
             return self._with_users_class(value, self.describe(changed_settings(value)))
         if isinstance(value, Mapping):
@@ -83,8 +87,15 @@ class Describer:
             return self.describe([str(value.dtype), value.shape, entries])
         if isinstance(value, nn.Module):
             layers = [[name, layer_parts(layer)] for name, layer in value.named_modules(remove_duplicate=False)]
-            return {"layers": digest(self.describe(layers)), "weights": digest(self.describe(value.state_dict()))}
+            return {
+                "layers": digest(self.describe(layers)),
+                "weights": digest(self.describe(value.state_dict())),
+                "training": digest(_modes(value)),
+            }
         return self._describe_behaviour(value)
+
+    def _is_in_a_function(self) -> bool:
+        return any(callable(outer) for outer in self._open[:-1])
 
     def _describe_behaviour(self, value: Any) -> Any:
         if isinstance(value, FunctionType):
@@ -172,6 +183,11 @@ def layer_parts(layer: nn.Module) -> dict[str, Any]:
         "unsaved": {name: tensor for name, tensor in tensors if name in layer._non_persistent_buffers_set},
         "order": [name for name, _ in layer.named_children()] if isinstance(layer, nn.Sequential) else None,
     }
+
+
+def _modes(network: nn.Module) -> list[bool]:
+    """Returns whether each layer is in training mode. A user's function runs a network as it is given."""
+    return [layer.training for layer in network.modules()]
 
 
 def _hooks_of(layer: nn.Module) -> list[list[Any]]:

@@ -5,7 +5,7 @@ import dis
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -74,6 +74,12 @@ def is_users(value: type | FunctionType | ModuleType) -> bool:
     if folders:
         return not _is_library_file(folders[0])
     return package.__name__ not in sys.stdlib_module_names
+
+
+def function_name(function: Callable) -> str:
+    """Returns what a message calls a function, a partial one, or an object that can be called."""
+    function = getattr(function, "func", function)
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def users_members(kind: type) -> dict[str, Any]:

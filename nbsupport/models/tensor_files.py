@@ -22,7 +22,7 @@ class DamagedFile(InputError):
 def checksum(tensors: Mapping[str, Tensor]) -> int:
     total = 0
     for name in sorted(tensors):
-        if tensors[name].is_meta:  # a dry run builds models without weights
+        if tensors[name].is_meta:  # a model that was built without weights
             continue
         total = zlib.crc32(tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data, total)
     return total

@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.seeds import derive_seed, seeded
 from nbsupport.recombine.plan import Key, Paste, Plan
 from nbsupport.store.scenes import SceneStore
 
 _WIDEST_FADE = 1000  # pixels
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    return getattr(function, "__name__", type(function).__name__)
 
 
 @contextmanager
@@ -32,7 +29,7 @@ def checked_plan(edited: Any, before: Plan, edit: Callable[..., Any], store: Sce
     """Returns the edited plan with its paste in whole pixels, or raises an error that says what is wrong with it."""
     fault = _fault_of_plan(edited, before, store)
     if fault:
-        raise InputError(f"edit_plan ({name_of(edit)}) {fault}, for {store[before.scene].key}.")
+        raise InputError(f"edit_plan ({function_name(edit)}) {fault}, for {store[before.scene].key}.")
     paste = edited.paste
     if paste is not None:
         paste = replace(
@@ -78,7 +75,7 @@ def changed_cutout(change: Callable[..., Any], store: SceneStore, scene: int, ke
     if rgba.dtype != np.uint8 or rgba.ndim != 3 or rgba.shape[2] != 4:
         given = "None" if result is None else f"{rgba.dtype} {list(rgba.shape)}"
         raise InputError(
-            f"edit_cutout ({name_of(change)}) must return uint8 [height, width, 4], with alpha last, but gave {given} "
-            f"for {store[scene].key}."
+            f"edit_cutout ({function_name(change)}) must return uint8 [height, width, 4], with alpha last, "
+            f"but gave {given} for {store[scene].key}."
         )
     return rgba

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.seeds import uniforms
 from nbsupport.recombine.backgrounds import BackgroundPool
 from nbsupport.recombine.crops import Framing
-from nbsupport.recombine.ideas import checked_plan, generator_for, name_of
+from nbsupport.recombine.ideas import checked_plan, generator_for
 from nbsupport.recombine.plan import Key, Paste, Plan
 from nbsupport.recombine.settings import Recombination
 from nbsupport.store.scenes import SceneStore
@@ -146,7 +147,7 @@ class Planner:
                 if not obstacle:
                     return self._fitted_to_its_background(edited, plan, key)
         raise InputError(
-            f"edit_plan ({name_of(edit)}) keeps giving {self.store[plan.scene].key} the background of "
+            f"edit_plan ({function_name(edit)}) keeps giving {self.store[plan.scene].key} the background of "
             f"{self.store[edited.background].key}, which {obstacle}. Let it choose among several, with its rng."
         )
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from nbsupport.identity.describing import Describer
 from nbsupport.identity.reuse import say
+from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
 
@@ -18,28 +19,12 @@ Infill = Callable[[np.ndarray, np.ndarray], Any]  # photo, hole -> background
 _NEARLY_BLACK = 4  # grey levels: floats that all lie below this are meant to run from 0 to 1
 
 
-def function_name(function: Callable) -> str:
-    """Returns what a message calls a function, a partial one, or an object that can be called."""
-    function = getattr(function, "func", function)
-    return getattr(function, "__name__", type(function).__name__)
-
-
-class _DescriberWithModes(Describer):
-    """A network runs here in the mode that it is given in, so a forgotten ``eval()`` makes it another one."""
-
-    def describe(self, value: Any) -> Any:
-        description = super().describe(value)
-        if isinstance(value, nn.Module):
-            return {"network": description, "training": [layer.training for layer in value.modules()]}
-        return description
-
-
 def function_checksum(role: str, function: Callable) -> str:
     """Returns a hash of a function's code and of the values that it reads, as they are now.
 
     If a value cannot be compared, that is said, and the hash equals no other.
     """
-    describer = _DescriberWithModes()
+    describer = Describer()
     checksum = digest(describer.describe(function))
     if describer.unknown:
         say(

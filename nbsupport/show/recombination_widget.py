@@ -9,10 +9,10 @@ from typing import Any, get_args, get_type_hints
 
 import ipywidgets
 
+from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import Recombination
 from nbsupport.recombine.crops import Crop
-from nbsupport.segment.functions import function_name
 from nbsupport.show.canvas import Figure, draw, grid
 from nbsupport.show.effects import Choice, Effects, dataset_of
 from nbsupport.show.studies import example_scenes, label_text

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from nbsupport.identity.user_code import function_name
 from nbsupport.llb.loss import Loss
 from nbsupport.plumbing.errors import InputError
 from nbsupport.train.recipes import Recipe
@@ -41,7 +42,7 @@ class _UsersLoss:
             self.function.to(logits.device)
         value = self.function(logits, smoothed(targets, self.label_smoothing))
         if not torch.is_tensor(value) or value.numel() != 1 or not value.requires_grad:
-            name = getattr(self.function, "__name__", type(self.function).__name__)
+            name = function_name(self.function)
             raise InputError(
                 f"loss ({name}) must return one number as a tensor that depends on the logits, such as the mean over "
                 f"the batch, but gave {value!r:.100}."

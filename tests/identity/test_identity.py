@@ -17,6 +17,7 @@ from nbsupport import Recombination
 from nbsupport.identity.parts import identify
 from nbsupport.identity.provenance import provenance
 from nbsupport.identity.reuse import FORCED_AT, is_forced, staging_folder, swap_in, undo_broken_swap
+from nbsupport.models.classifier import Classifier, Preprocessing
 
 CELL = """
 import functools, math
@@ -128,6 +129,20 @@ def test_a_method_set_on_a_library_class_counts(monkeypatch):
     before = identify("test", layer=nn.ReLU())
     monkeypatch.setattr(nn.ReLU, "forward", lambda self, x: x)
     assert identify("test", layer=nn.ReLU()).digest != before.digest
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda network: network, lambda network: Classifier(network, Preprocessing(), [], {})]
+)
+def test_the_mode_of_a_network_counts_where_a_users_function_runs_it(wrap):
+    teacher = wrap(torch.nn.Dropout())
+
+    def loss(logits, targets):
+        return teacher(logits).sum()
+
+    in_training = identify("run", loss=loss).digest
+    teacher.eval()
+    assert identify("run", loss=loss).digest != in_training
 
 
 def test_a_new_setting_at_its_default_orphans_nothing():

@@ -23,6 +23,7 @@ class KeptAnswers:
         self.root = root
         self.folders: Folders = {}
         self._replaced: dict[Path, Path] = {}  # a forced folder -> the earlier one
+        self._there_before = set(root.glob("*"))  # only these can say why something is measured anew
         for subject in subjects:
             self._place(subject, questions, force)
 
@@ -44,7 +45,8 @@ class KeptAnswers:
             reuse.undo_broken_swap(folder)
             if not folder.exists():
                 if not reason:
-                    reason = reuse.why_new(identity, list(self.root.glob(f"{stem}-{_ANY_DIGEST}")))
+                    others = self._there_before.intersection(self.root.glob(f"{stem}-{_ANY_DIGEST}"))
+                    reason = reuse.why_new(identity, sorted(others))
                 if not force and self._adopt_format_1(subject, question, folder):
                     has_adopted = True
             elif reuse.is_forced(force, folder / reuse.NAME):
