@@ -6,7 +6,7 @@ unexport DATA
 # Few of the installed modules are ever imported, so each is compiled on first use, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo examples test test-released test-original gpu-check lab lint
+.PHONY: demo examples test test-slow test-released test-original gpu-check lab lint
 
 demo: .venv/installed
 	$(BIN)/nbsupport demo $${DEMO_DATA:+--data "$$DEMO_DATA"}
@@ -18,7 +18,10 @@ examples: .venv/installed
 	$(BIN)/python docs/examples.py outputs/for-examples
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 # The first release's notebooks, taken from git, on that release's package and on this one.
 test-released: .venv/installed

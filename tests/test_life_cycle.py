@@ -11,9 +11,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from safetensors.torch import load_file
 from scenes import save
 
@@ -218,5 +219,7 @@ class DataSet(RuleBasedStateMachine):
             self.check_scored(self.train(store, self.folder / "outdated"), store)
 
 
-TestDataSet = DataSet.TestCase
-TestDataSet.settings = settings(max_examples=8, stateful_step_count=16, suppress_health_check=list(HealthCheck))
+@pytest.mark.parametrize("sequences", [6, pytest.param(60, marks=pytest.mark.slow)])
+def test_edits_and_reruns_end_as_a_fresh_run(sequences):
+    limits = settings(max_examples=sequences, stateful_step_count=16, suppress_health_check=list(HealthCheck))
+    run_state_machine_as_test(DataSet, settings=limits)

@@ -106,4 +106,6 @@ def test_paths_mean_the_same_from_the_notebooks_folder(monkeypatch):
 def test_a_notebook_is_clean_and_papermill_sees_its_parameters(path):
     code = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     assert code[0].metadata.tags == ["parameters"] and not any(cell.outputs for cell in code)
-    assert len(papermill.inspect_notebook(path)) == len(code[0].source.splitlines()) - 1
+    lines = [line for line in code[0].source.splitlines() if line and not line.startswith("#")]
+    assert list(papermill.inspect_notebook(path)) == [line.partition(" =")[0] for line in lines]
+    assert code[1].metadata.tags == ["settings"]

@@ -124,10 +124,15 @@ def test_fetch_goes_on_past_weights_that_cannot_be_had(tmp_path, capsys):
     assert re.search("2 of 2 could not be fetched.*a.safetensors.*b.safetensors", capsys.readouterr().err, re.S)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Triton and /proc")
 @pytest.mark.parametrize(
     ("arguments", "expected"),
-    [(["gpu.py", "--tiny"], "x_synthetic"), (["large_store.py", "13000"], "100% of the epoch")],
+    [
+        (["gpu.py", "--tiny"], "x_synthetic"),
+        (["large_store.py", "13000"], "100% of the epoch"),
+        (["many_shards.py", "200"], "closes 200 shards"),
+    ],
 )
 def test_the_cluster_benchmarks_run(arguments, expected):
     assert expected in subprocess.check_output([sys.executable, *arguments], cwd=ROOT / "benchmarks", text=True)

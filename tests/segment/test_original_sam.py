@@ -40,6 +40,7 @@ RENAMED = [
 ]
 
 
+@pytest.mark.slow
 @torch.inference_mode()
 def test_equal_masks_on_the_real_weights(tmp_path):
     port, state = back_end("sam")(resolve("lama", {}), CPU), {}
