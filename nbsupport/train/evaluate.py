@@ -109,6 +109,12 @@ class Top1:
 
 
 def check_inputs(model: Classifier, source: SceneStore | Photos, validation: Photos, recipe: Recipe) -> None:
+    """Refuses a model, photos and a recipe that do not belong together."""
+    if not isinstance(model, Classifier):
+        raise InputError(
+            f"A {type(model).__name__} does not say what it expects. Pass it through load_classifier first: "
+            "load_classifier(network, classes=..., size=..., mean=..., std=...)."
+        )
     where = f"The store {source.path}" if isinstance(source, SceneStore) else str(source.root)
     for what, classes in {"model": model.classes, "validation photos": validation.classes}.items():
         if classes != source.classes:

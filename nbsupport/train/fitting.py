@@ -53,6 +53,10 @@ def fit(
     The run's folder is ``folder`` with a hash of its identity added to the name, so no other run overwrites it.
     """
     steps_per_epoch(task.samples.count, recipe)
+    if not any(weight.requires_grad for weight in task.network.parameters()):
+        raise InputError(
+            "Every weight of the model is frozen, as LLB leaves its backbone. To train it, call requires_grad_(True)."
+        )
     if recipe.warmup_epochs >= recipe.epochs:
         warnings.warn(f"All {recipe.epochs} epochs are warm-up: lower warmup_epochs.", stacklevel=3)
     split = device_batch(recipe, execution.device_batch_size, task.group, execution.processes * execution.nodes)

@@ -178,6 +178,13 @@ def test_fine_tuning_follows_the_recipes_drop_path(world, world_val, tmp_path):
         assert rates == pytest.approx([0, 0.15, 0.3])
 
 
+def test_a_model_that_cannot_be_trained_is_refused(train, world_store):
+    with pytest.raises(InputError, match="Pass it through load_classifier"):
+        train(cnn(world_store.classes).network)
+    with pytest.raises(InputError, match="Every weight of the model is frozen"):
+        train(cnn(world_store.classes).requires_grad_(False))
+
+
 def test_cross_entropy_as_ones_own_loss_trains_as_the_recipes_does(train):
     stock, own = train(), train(loss=nn.CrossEntropyLoss())
     assert own.folder != stock.folder and own.history.loss.tolist() == pytest.approx(
