@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from safetensors.torch import load_file
@@ -100,7 +100,7 @@ class DataSet(RuleBasedStateMachine):
 
     @rule(number=ANY)
     def duplicate(self, number):
-        if self.key(number) not in self.rejected:
+        if self.key(number) not in self.rejected and self.photos[self.key(number)].readable:
             self.put(f"{next(self.numbers)}.bmp", self.photos[self.key(number)])
 
     @rule(number=ANY)
@@ -119,6 +119,7 @@ class DataSet(RuleBasedStateMachine):
     @precondition(classes_are_large)
     @rule(number=ANY)
     def damage(self, number):
+        self.mend_all()  # one at a time: a split without any readable photo is refused
         self.edit(number, readable=False)
 
     @rule()
@@ -191,6 +192,8 @@ class DataSet(RuleBasedStateMachine):
             assert stores[split].fingerprint == fresh[split].fingerprint
             assert stores[split].unreadable == fresh[split].unreadable
 
+        if self.is_refused(stores["train"]):
+            return
         epochs_trained = []
         run = self.train(stores["train"], self.folder / "out", epochs_trained.append)
         made_from = (stores["train"].fingerprint, self.learning_rate)
@@ -203,12 +206,23 @@ class DataSet(RuleBasedStateMachine):
         np.testing.assert_equal(run.accuracy, fresh_run.accuracy)
         self.check_scored(run, stores["train"])
 
+    def readable_among_unseen(self, store):
+        """Returns for each validation photo that the store does not hold whether it can be read."""
+        trained, validation = set(store.photo_checksums()), self.open("val")
+        pairs = zip(validation.keys, validation.checksums(), strict=True)
+        return [self.photos[key].readable for key, checksum in pairs if checksum not in trained]
+
+    def is_refused(self, store):
+        """Training is refused if only unreadable photos are left to score."""
+        readable = self.readable_among_unseen(store)
+        if any(readable) or not readable:
+            return False
+        with pytest.raises(InputError, match="None of the photos .* can be read"):
+            self.train(store, self.folder / "refused")
+        return True
+
     def check_scored(self, run, store):
-        trained = set(store.photo_checksums())
-        validation = self.open("val")
-        readable = [self.photos[key].readable for key in validation.keys]
-        unseen = [checksum not in trained for checksum in validation.checksums()]
-        assert run.epochs[-1]["evaluated"] == sum(np.logical_and(readable, unseen))
+        assert run.epochs[-1]["evaluated"] == sum(self.readable_among_unseen(store))
 
     @invariant()
     def an_outdated_store_scores_no_photo_that_it_holds(self):
@@ -216,10 +230,16 @@ class DataSet(RuleBasedStateMachine):
             rows = "".join(f"{key},{photo.label}\n" for key, photo in self.photos.items())
             (self.folder / "photos" / "list.csv").write_text(f"path,label\n{rows}")
             store = SceneStore(self.folder / "out" / "train")
-            self.check_scored(self.train(store, self.folder / "outdated"), store)
+            if not self.is_refused(store):
+                self.check_scored(self.train(store, self.folder / "outdated"), store)
 
 
 @pytest.mark.parametrize("sequences", [6, pytest.param(60, marks=pytest.mark.slow)])
 def test_edits_and_reruns_end_as_a_fresh_run(sequences):
-    limits = settings(max_examples=sequences, stateful_step_count=16, suppress_health_check=list(HealthCheck))
+    limits = settings(
+        max_examples=sequences,
+        stateful_step_count=16,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],  # shrinking a failure would take minutes
+    )
     run_state_machine_as_test(DataSet, settings=limits)
