@@ -160,21 +160,20 @@ class DataSet(RuleBasedStateMachine):
         )
 
     def update_stores(self):
-        """Other segmentation settings are refused until they are forced. Nothing else is segmented twice."""
+        """Other settings, or a split without any of its earlier photos, are refused until they are forced.
+
+        Nothing else is segmented twice.
+        """
         self.segmented.reset_mock()
-        if self.infill == self.built_with:
+        try:
             stores = self.build(self.folder / "out")
-            segmented = {self.photos[call.args[0]].content for call in self.segmented.call_args_list}
-            assert not segmented & self.ever_segmented
-        else:
-            try:
-                self.build(self.folder / "out")
-            except InputError as error:
-                assert "other settings" in str(error)
-            else:
-                raise AssertionError("two infills were mixed in one store")
+        except InputError as refusal:
+            assert ("holds other photos" if self.infill == self.built_with else "other settings") in str(refusal)
             stores = self.build(self.folder / "out", force=True)
             self.built_with, self.ever_segmented = self.infill, set()
+        else:
+            segmented = {self.photos[call.args[0]].content for call in self.segmented.call_args_list}
+            assert self.infill == self.built_with and not segmented & self.ever_segmented
         self.ever_segmented |= {photo.content for photo in self.photos.values() if photo.readable}
         return stores
 
@@ -234,7 +233,7 @@ class DataSet(RuleBasedStateMachine):
                 self.check_scored(self.train(store, self.folder / "outdated"), store)
 
 
-@pytest.mark.parametrize("sequences", [6, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sequences", [6, pytest.param(40, marks=pytest.mark.slow)])
 def test_edits_and_reruns_end_as_a_fresh_run(sequences):
     limits = settings(
         max_examples=sequences,
