@@ -44,6 +44,7 @@ def build_store(
     preset: str = "fast",
     masks: PathLike | MaskFinder | None = None,
     prompts: Lineages | None = None,
+    object: str | None = None,
     device: str = "auto",
     processes: int = 1,
     part: str | None = None,
@@ -54,16 +55,17 @@ def build_store(
     """Cuts the object out of every photo, fills the hole, and returns the store at ``path``.
 
     ``masks`` takes the detector's place: a folder of your own masks, or a function ``find(photo, class_name)`` that
-    returns bool [H, W] or None. ``prompts`` gives the ancestors of classes that WordNet does not know. Any other
-    keyword changes one setting of ``preset``, such as ``infill="telea"``; ``infill`` also takes a function
-    ``paint(photo, hole)`` that returns the background. Pictures are uint8 [H, W, 3].
+    returns bool [H, W] or None. ``prompts`` gives the ancestors of classes that WordNet does not know, and ``object``,
+    such as ``"bird"``, says what to cut out for every class. Any other keyword changes one setting of ``preset``, such
+    as ``infill="telea"``; ``infill`` also takes a function ``paint(photo, hole)`` that returns the background.
+    Pictures are uint8 [H, W, 3].
 
     A rerun does only the photos that are new, changed or were unreadable, and all of them after an edit to one of
     those functions. One with other settings is refused.
     ``force`` builds everything anew, with any settings, and keeps the earlier store until the new one is whole.
     ``processes`` share the work, one per GPU. Jobs that each take a ``part``, such as ``"3/8"``, fill one store.
     """
-    stage = _Stage(photos, preset, masks, prompts, device, changes)
+    stage = _Stage(photos, preset, masks, prompts, object, device, changes)
     maker = stage.row_maker(checked("batch_size", batch_size, Count))
     processes = checked("processes", processes, Count)
 
@@ -83,11 +85,12 @@ def trace_photos(
     preset: str = "fast",
     masks: PathLike | MaskFinder | None = None,
     prompts: Lineages | None = None,
+    object: str | None = None,
     device: str = "auto",
     **changes: Any,
 ) -> Iterator[Trace]:
     """Yields every intermediate result of :func:`build_store` for the readable ones of some photos, and stores none."""
-    stage = _Stage(photos, preset, masks, prompts, device, changes)
+    stage = _Stage(photos, preset, masks, prompts, object, device, changes)
     for trace in stage.find(map(stage.read, indices), batch_size=1):
         if isinstance(trace, Trace):
             stage.eraser(trace)
@@ -106,9 +109,12 @@ class _Stage:
         preset: str,
         masks: PathLike | MaskFinder | None,
         prompts: Lineages | None,
+        object: str | None,
         device: str,
         changes: dict[str, Any],
     ) -> None:
+        if object is not None and masks is not None:
+            raise InputError("Give either object, which the detector is to find, or your own masks, not both.")
         self.photos = photos
         self.settings = resolve(preset, changes)
         self.device = pick_device(device)
@@ -123,7 +129,7 @@ class _Stage:
             raise InputError(
                 f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
             )
-        self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts)
+        self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts, object)
         self.function_checksums: dict[str, str] = {}
 
     def recorded_settings(self) -> dict[str, Any]:

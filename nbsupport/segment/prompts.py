@@ -1,10 +1,12 @@
 """What the detector is asked to find."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbsupport.photos.names import class_name, imagenet_lineages
+from nbsupport.plumbing.checks import checked
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.tables import read_table
@@ -12,19 +14,37 @@ from nbsupport.plumbing.tables import read_table
 Lineages = Mapping[str, str | Sequence[str]] | PathLike
 
 
-def class_prompts(classes: Sequence[str], style: str, count: int, table: Lineages | None = None) -> list[list[str]]:
+def class_prompts(
+    classes: Sequence[str], style: str, count: int, table: Lineages | None = None, object: str | None = None
+) -> list[list[str]]:
     """Returns up to ``count`` prompts per class: for it, its parent and its grandparent, as far as these are known.
 
     ``table`` gives a class's ancestors, nearest first, as a mapping or as a CSV file with the columns ``class`` and
     any of ``name``, ``parent``, ``grandparent`` and ``great_grandparent``. It overrides WordNet.
+    ``object`` stands for a table that gives every class this ``name``.
     """
-    given = {} if table is None else _given_lineages(table, classes)
+    if object is not None and table is not None:
+        raise InputError("Give either object, which names what to cut out for every class, or prompts, not both.")
+    given: dict[str, list[str]] = {}
+    if object is not None:
+        given = _object_lineages(object, classes)
+    elif table is not None:
+        given = _given_lineages(table, classes)
     prompts = []
     for name in classes:
         lineage = given.get(_plain(name)) or imagenet_lineages().get(name) or [class_name(name)]
         generations = range(min(count, len(lineage)))
         prompts.append([_prompt(lineage[generation:], style) for generation in generations])
     return prompts
+
+
+def _object_lineages(object: str, classes: Sequence[str]) -> dict[str, list[str]]:
+    """Returns the same lineage for every class: the object's name, without an article or a full stop."""
+    words = checked("object", object, str).strip().strip(".").split()
+    name = re.sub(r"(?i)^(a|an|the) ", "", " ".join(words))
+    if not name:
+        raise InputError(f"object is {object!r}, but should say what to cut out, such as 'bird'.")
+    return {_plain(each): [name] for each in classes}
 
 
 def _prompt(lineage: Sequence[str], style: str) -> str:

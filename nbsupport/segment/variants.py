@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from nbsupport.segment.build import VERSION, build_store
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.functions import function_checksum
 from nbsupport.segment.local_weights import infill_weights, local_checksums
-from nbsupport.segment.prompts import Lineages
+from nbsupport.segment.prompts import Lineages, class_prompts
 from nbsupport.segment.separator import Eraser, Trace
 from nbsupport.segment.settings import FUNCTION, PAINTING, Segmentation, default_settings, resolve, with_back_ends
 from nbsupport.store.changes import in_words, photo_changes
@@ -76,7 +77,20 @@ def vary_store(
             "cannot be varied. Run 01_segmentation without masks, into another output_dir."
         )
     settings = built_with | with_back_ends(differing)
-    return build_store(photos, path, prompts=prompts, device=device, force=force, **settings)
+    object = _object_of(store) if prompts is None else None
+    return build_store(photos, path, prompts=prompts, object=object, device=device, force=force, **settings)
+
+
+def _object_of(store: SceneStore) -> str | None:
+    """Returns the one prompt that took the place of every class's own, or None if there was no such prompt."""
+    by_class = store.settings.get("prompts", {})
+    used = list(by_class.values())
+    own = class_prompts(list(by_class), store.settings["prompt"], store.settings["candidates"])
+    different = set(chain.from_iterable(used))
+    if used == own or len(different) != 1:
+        return None
+    (prompt,) = different
+    return None if ", a type of " in prompt else prompt
 
 
 def _is_painted_by(store: SceneStore, infill_checksum: str) -> bool:

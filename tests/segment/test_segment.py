@@ -11,8 +11,8 @@ from skimage import data
 from torchvision.datasets.utils import calculate_md5
 
 from nbsupport import InputError, build_store, open_photos
-from nbsupport.segment import lama, trace_photos
-from nbsupport.segment.candidates import grow, iou, make_candidates, solid
+from nbsupport.segment import lama, trace_photos, vary_store
+from nbsupport.segment.candidates import Candidate, grow, iou, make_candidates, solid
 from nbsupport.segment.choice import Judges, candidate_score
 from nbsupport.segment.detections import Detection
 from nbsupport.segment.plain_infill import PLAIN_INFILLS
@@ -66,6 +66,34 @@ def test_faulty_prompt_table(tmp_path, text, message):
     with pytest.raises(InputError, match=message) as caught:
         class_prompts(["pug"], "general", 1, tmp_path / "p.csv")
     assert "p.csv" in str(caught.value)
+
+
+def test_an_object_is_a_prompt_table_with_one_name(tmp_path, monkeypatch):
+    asked = []
+
+    def finder(settings, prompts, device):
+        def find(traces):
+            for trace in traces:
+                asked.append(prompts[trace.label])
+                trace.candidates = [Candidate(rectangle(30, 60))]
+
+        return find
+
+    monkeypatch.setattr("nbsupport.segment.build.Finder", finder)
+    for name in ("land_bird", "n02389026"):
+        save(tmp_path / "photos" / name / "0.png", data.coffee()[:40, len(name) : len(name) + 100])
+    photos = open_photos(tmp_path / "photos", None)
+    (tmp_path / "p.csv").write_text("class,name\nland_bird,bird\nn02389026,bird\n")
+    build_store(photos, tmp_path / "store", prompts=tmp_path / "p.csv", candidates=3)
+    for typed in ("bird", "a bird", " Bird ", "bird.", "The  bird."):
+        store = build_store(photos, tmp_path / "store", object=typed, candidates=3)
+    assert asked == [["a bird."]] * 2
+    vary_store(store, photos, threshold=0.5)
+    list(trace_photos(photos, [0], object="an Owl"))
+    assert asked[2:] == [["a bird."], ["a bird."], ["an owl."]]
+    for wrong in ({"prompts": {}}, {"masks": tmp_path}, {"object": " . "}, {"object": 3}):
+        with pytest.raises(InputError, match="object"):
+            build_store(photos, tmp_path / "other", **{"object": "bird", **wrong})
 
 
 def test_a_swapped_part_brings_its_own_defaults():
