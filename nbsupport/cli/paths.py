@@ -9,6 +9,7 @@ from pathlib import Path
 from nbsupport.cli.jobs import Job
 from nbsupport.models.references import split_name
 from nbsupport.photos.builtin import BUILT_IN
+from nbsupport.photos.groups import file_and_column
 from nbsupport.runs import project_path, records
 from nbsupport.runs.experiments import experiment_path, run_folders
 
@@ -91,6 +92,10 @@ def _users_files(job: Job) -> list[Path]:
         path = Path(text).expanduser()
         if str(path) not in BUILT_IN or path.exists():
             paths.append(path)
+    for text in job.texts("groups"):
+        table = Path(file_and_column(text)[0]).expanduser()
+        if table.suffix or table.exists():  # any other text is a column of the list of photos
+            paths.append(table)
     for name in model_names(job):
         prefix, file = split_name(name)
         path = Path(file).expanduser()

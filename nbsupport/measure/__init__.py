@@ -7,6 +7,7 @@ from nbsupport.measure.bias.positions import position_table
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.studies import audit_settings
 from nbsupport.measure.comparisons import result_tables
+from nbsupport.measure.groups import group_table, read_groups
 from nbsupport.measure.latent.centroids import class_centroids, distance_table
 from nbsupport.measure.latent.embeddings import pair_maps, patch_maps
 from nbsupport.measure.latent.llb_scores import llb_table, score_llb
@@ -21,6 +22,7 @@ __all__ = [
     "class_centroids",
     "class_evidence",
     "distance_table",
+    "group_table",
     "keep_scores",
     "llb_table",
     "logits_and_feature_map",
@@ -29,6 +31,7 @@ __all__ = [
     "pair_maps",
     "patch_maps",
     "position_table",
+    "read_groups",
     "result_tables",
     "score_llb",
     "trained_llb",

@@ -20,6 +20,7 @@ _TRAINING = _COMMON | {
     "steps": None,
     "recipe_changes": {},
     "seeds": [0],
+    "groups": None,
     "nodes": 1,
     "precision": "auto",
     "compile_model": None,
@@ -30,7 +31,12 @@ _TRAINING = _COMMON | {
     "force": False,
 }
 _TRAINING_ON_A_STORE = _TRAINING | {"renderer": "cpu", "host_decoding": 0.5, "local_disk": None}
-_PRETRAINING = _TRAINING_ON_A_STORE | {"model": "small_cnn", "model_arguments": {}, "recombination": {}}
+_PRETRAINING = _TRAINING_ON_A_STORE | {
+    "model": "small_cnn",
+    "model_arguments": {},
+    "pretrained": False,
+    "recombination": {},
+}
 _LLB_ANALYSIS = _COMMON | {"data": "synthetic", "experiment": "llb", "model": None, "split": "val"}
 
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -62,7 +68,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "03_imagenet_training": {
         **_PRETRAINING,
         "experiment": "training",
-        "pretrained": False,
         "arms": ["plain", "foraug"],
     },
     "04_downstream": {
@@ -137,6 +142,7 @@ _HINTS: dict[str, Any] = {
     "focus_photos": Count,
     "fornet": str,
     "galleries": Annotated[int, Field(ge=1, le=200)],
+    "groups": str,
     "highlight": list[str],
     "holdout": Share,
     "host_decoding": Share,

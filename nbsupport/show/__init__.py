@@ -21,7 +21,9 @@ from nbsupport.show.recombination_widget import recombination_widget
 from nbsupport.show.review import evidence_plot, review_widget
 from nbsupport.show.samples import sample_sheet, schedule_plot
 from nbsupport.show.scenes import contact_sheet, store_statistics, trace_steps, worst_scenes
+from nbsupport.show.shortcuts import backgrounds_alone, flip_examples, group_dots
 from nbsupport.show.studies import arm_bars, infill_sheet, position_clouds, study_sheet
+from nbsupport.show.web_page import save_page
 
 __all__ = [
     "LiveCurves",
@@ -29,6 +31,7 @@ __all__ = [
     "as_markdown",
     "attribution_overlays",
     "background_arrows",
+    "backgrounds_alone",
     "bias_widget",
     "centre_grids",
     "centroid_maps",
@@ -38,7 +41,9 @@ __all__ = [
     "condition_sheet",
     "contact_sheet",
     "evidence_plot",
+    "flip_examples",
     "focus_bars",
+    "group_dots",
     "infill_sheet",
     "leaning_examples",
     "object_explorer",
@@ -52,6 +57,7 @@ __all__ = [
     "recombination_widget",
     "review_widget",
     "sample_sheet",
+    "save_page",
     "save_report",
     "save_tables",
     "schedule_plot",

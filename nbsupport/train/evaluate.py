@@ -115,12 +115,26 @@ def check_inputs(model: Classifier, source: SceneStore | Photos, validation: Pho
             f"A {type(model).__name__} does not say what it expects. Pass it through load_classifier first: "
             "load_classifier(network, classes=..., size=..., mean=..., std=...)."
         )
-    where = f"The store {source.path}" if isinstance(source, SceneStore) else str(source.root)
+    check_classes(source)
     for what, classes in {"model": model.classes, "validation photos": validation.classes}.items():
         if classes != source.classes:
             raise InputError(
-                f"{where} has the classes {some(source.classes)}, but those of the {what} are {some(classes)}. "
-                "Use the same data at every stage."
+                f"{_where(source)} has the classes {some(source.classes)}, but those of the {what} are "
+                f"{some(classes)}. Use the same data at every stage."
             )
     if model.preprocessing.size != recipe.size:
         raise InputError(f"The model takes {model.preprocessing.size} px, but the recipe's size is {recipe.size}.")
+
+
+def check_classes(source: SceneStore | Photos) -> None:
+    """Refuses to train on photos of one class, on which any model would score 100%."""
+    labels = source.geometry.label.tolist() if isinstance(source, SceneStore) else source.labels
+    if len(set(labels)) == 1:
+        raise InputError(
+            f"{_where(source)} has photos of one class only, {source.classes[labels[0]]}, and training takes two. "
+            "Give the folder that holds a subfolder for each class."
+        )
+
+
+def _where(source: SceneStore | Photos) -> str:
+    return f"The store {source.path}" if isinstance(source, SceneStore) else str(source.root)

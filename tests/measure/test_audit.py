@@ -129,7 +129,8 @@ def test_the_class_that_leans_on_its_background_comes_first(planted):
 
 
 def test_conditions_share_their_draws_and_pictures_can_be_drawn_again(report):
-    plans = [c.dataset(report.preprocessing["object"]).plan(7) for n, c in report.conditions.items() if "_" in n]
+    placed = [condition for name, condition in report.conditions.items() if name.startswith(("cell_", "size_"))]
+    plans = [condition.dataset(report.preprocessing["object"]).plan(7) for condition in placed]
     assert len(plans) == 14 and len({(plan.background, plan.paste.sigma) for plan in plans}) == 1
     model = classifier(Reader(objects, noise=0.3))
     for row in report.predictions.query("model == 'indifferent'").sample(30, random_state=0).itertuples():
@@ -142,9 +143,10 @@ def test_models_share_one_rendering_unless_their_crops_differ(planted, monkeypat
     monkeypatch.setattr(conditions._Rendered, "__getitem__", lambda self, i: calls.append(i) or render(self, i))
     models = {"a": classifier(Reader(objects)), "b": classifier(Reader(backgrounds), interpolation="bilinear")}
     audit(models, planted, ["background"], max_photos=6, draws=2, resamples=100)
-    assert len(calls) == 6 + 12 + 12
+    assert len(calls) == 2 * 6 + 2 * 6 + 3 * 12  # each model's first look; conditions of one draw; those of two
+    calls.clear()
     audit(models | {"c": classifier(Reader(objects), size=48)}, planted, ["background"], max_photos=6, resamples=100)
-    assert len(calls) == 30 + 2 * 18
+    assert len(calls) == 3 * 6 + 2 * 5 * 6
 
 
 class Counting(nn.Module):
@@ -164,7 +166,7 @@ def test_an_interrupted_audit_continues_and_other_weights_are_measured_anew(plan
         return audit(classifier(network), planted, ["background"], max_photos=9, resamples=100, **options).predictions
 
     def stop_at_the_third(layer, inputs):
-        if isinstance(layer, Counting) and layer.seen == 18:
+        if isinstance(layer, Counting) and layer.seen == 9 + 18:  # after the first look
             raise KeyboardInterrupt
 
     with (
@@ -173,14 +175,14 @@ def test_an_interrupted_audit_continues_and_other_weights_are_measured_anew(plan
     ):
         run(Counting(), folder=tmp_path)
     pd.testing.assert_frame_equal(run(resumed := Counting(), folder=tmp_path), run(Counting()))
-    assert resumed.seen == 9
+    assert resumed.seen == 27
     next(tmp_path.rglob("same-*/0.safetensors")).write_bytes(b"damaged")
     run(mended := Counting(), folder=tmp_path)
     other = Counting()
     other.layers[0].bias.data += 1
     run(other, folder=tmp_path)
     run(forced := Counting(), folder=tmp_path, force=True)
-    assert (mended.seen, other.seen, forced.seen) == (9, 27, 27)
+    assert (mended.seen, other.seen, forced.seen) == (9, 54, 54)
 
 
 def test_workers_change_nothing_and_the_model_is_left_as_it_was(planted):
@@ -245,6 +247,6 @@ def test_the_command_line_audits_a_checkpoint(planted, tmp_path, capsys):
     options = ["--out", str(tmp_path / "out"), "--max-photos", "3", "--studies", "background"]
     assert main(["audit", str(tmp_path), str(planted.path), *options]) == 0
     assert "background_gap" in capsys.readouterr().out
-    assert len(pd.read_csv(tmp_path / "out" / "predictions.csv")) == 9
+    assert len(pd.read_csv(tmp_path / "out" / "predictions.csv")) == 15
     assert main(["audit", "resnet5O", str(planted.path), *options]) == 1
     assert "Nearest: resnet50" in capsys.readouterr().err

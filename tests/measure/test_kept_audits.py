@@ -82,7 +82,7 @@ def test_a_smaller_audit_leaves_the_scores_of_a_larger_one(store, runs, tmp_path
     keep_scores(audited(store, reads=objects), tmp_path, "mine")
     keep_scores(audited(store, studies=["background", "size"], reads=objects, max_photos=3, draws=9), tmp_path, "mine")
     assert large["background_gap"] > 0 and large.items() < runs["plain"].scores.items()
-    assert "4 scores stay as they were" in capsys.readouterr().out
+    assert "8 scores stay as they were" in capsys.readouterr().out
     bases = stored_scores(runs["plain"])["measured_on"]
     sizes = [(bases[score]["photos"], bases[score]["draws"]) for score in ("background_gap", "size_bias")]
     assert sizes == [(12, 2), (3, 9)] and bases["size_bias"]["fingerprint"] == store.fingerprint

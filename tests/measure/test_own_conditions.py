@@ -139,7 +139,7 @@ def test_an_edit_measures_only_its_condition_anew_and_workers_change_nothing(pla
     pd.testing.assert_frame_equal(first.predictions, with_edit(1).predictions)
     edited = with_edit(3, folder=tmp_path)
     said = capsys.readouterr().out
-    assert "Measuring 12 of 60 answers" in said and "recombination.edit_cutout.code changed" in said
+    assert "Measuring 12 of 84 answers" in said and "recombination.edit_cutout.code changed" in said
     assert [report.scores("plain").value["drop_my idea"] for report in (first, edited)] == [1, 0]
 
 

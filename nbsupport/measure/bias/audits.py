@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,11 +17,13 @@ from torch import Tensor, nn
 from nbsupport.measure.bias import per_image
 from nbsupport.measure.bias.attribution import Attribution, foreground_focus
 from nbsupport.measure.bias.conditions import Composites, RealPhotos, benchmark_conditions, store_conditions
+from nbsupport.measure.bias.first_look import warn_if_near_chance
 from nbsupport.measure.bias.kept_answers import KeptAnswers
 from nbsupport.measure.bias.passes import Folders, Probe, Question, Results, Runner, Subject, checked_logits, classify
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.bias.studies import ALL_STUDIES, audit_settings, benchmark_names, chosen_studies
+from nbsupport.measure.bias.studies.by_group import ByGroup
 from nbsupport.measure.bias.studies.focus import EXPLAINED
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
@@ -39,6 +42,7 @@ from nbsupport.train.unseen import seen_scenes
 Model = PathLike | nn.Module
 
 
+@torch.inference_mode(False)  # a caller's evaluation loop may have set it, and attribution needs gradients
 def audit(
     model: Model | Mapping[str, Model],
     store: SceneStore | PathLike,
@@ -46,6 +50,7 @@ def audit(
     *,
     conditions: Mapping[str, Recombination] | None = None,
     benchmarks: Mapping[str, PathLike] | None = None,
+    groups: Mapping[str, str] | None = None,
     folder: PathLike | None = None,
     device: str = "auto",
     processes: int = 1,
@@ -58,14 +63,15 @@ def audit(
 
     ``model`` is anything that :func:`load_classifier` takes, or ``{name: model}`` to compare several on the same
     pictures. ``conditions`` adds your own: ``{"tilted": Recombination(...)}`` gives the measures ``accuracy_tilted``
-    and ``drop_tilted``. ``benchmarks`` maps ``imagenet9`` and ``counteranimal`` to their folders.
+    and ``drop_tilted``. ``benchmarks`` maps ``imagenet9`` and ``counteranimal`` to their folders. ``groups``
+    maps photos' keys to their group, as :func:`read_groups` gives it, and adds each group's accuracy and the worst.
 
     With a ``folder``, results are kept there as they come, and a later call measures only what is new, unless ``force``
     is set. ``processes`` share the work, one per GPU. Other keywords are the fields of :class:`AuditSettings`, such as
     ``draws=4``.
     """
     settings = audit_settings(studies, **changes)
-    if not settings.studies and not conditions:
+    if not settings.studies and not conditions and not groups:
         raise InputError(f"There is nothing to audit. Give conditions, or studies: {', '.join(ALL_STUDIES)}.")
     batch_size = checked("batch_size", batch_size, Count)
     processes = checked("processes", processes, Count)
@@ -74,6 +80,8 @@ def audit(
     chosen = chosen_studies(settings, benchmark_folders, conditions)
 
     store = store if isinstance(store, SceneStore) else SceneStore(store)
+    if groups is not None:
+        chosen.append(_study_of_groups(groups, store, settings))
     composites = store_conditions(store, chosen)
     real_photos = benchmark_conditions(chosen, benchmark_folders)
     explained = composites.get(EXPLAINED)
@@ -94,6 +102,9 @@ def audit(
         kept = None
         if folder:
             kept = KeptAnswers(Path(folder).expanduser() / "results", classifying + explaining, subjects, force)
+        for subject in subjects:
+            if not (kept and _has_answers(subject, kept)):
+                warn_if_near_chance(subject, store, settings)
         measure = partial(
             _measure, subjects, classifying, explaining, kept.folders if kept else {}, batch_size, workers
         )
@@ -117,6 +128,20 @@ def audit(
     )
     _warn_of_doubtful_ratios(report)
     return report
+
+
+def _study_of_groups(groups: Mapping[str, str], store: SceneStore, settings: AuditSettings) -> ByGroup:
+    groups = checked("groups", groups, dict[str, str])
+    keys = store.column("key").take(store.with_cutouts(settings.max_photos)).to_pylist()
+    audited = {key: groups[key] for key in keys if groups.get(key)}
+    if not audited:
+        raise InputError(f"groups has none of the audited photos in {store.path}, such as {keys[0]}.")
+    return ByGroup(settings, audited)
+
+
+def _has_answers(subject: Subject, kept: KeptAnswers) -> bool:
+    folders = [folder for (name, _), folder in kept.folders.items() if name == subject.name]
+    return any(any(folder.glob("*.safetensors")) for folder in folders)
 
 
 def _classifying(
@@ -216,6 +241,8 @@ def _lent(given: Model, device: torch.device) -> Iterator[Classifier]:
     """Yields the classifier in eval mode on ``device``. A caller's own module is left as it was found."""
     modes = {module: module.training for module in given.modules()} if isinstance(given, nn.Module) else {}
     model = load_classifier(given)
+    if any(tensor.is_inference() for tensor in [*model.parameters(), *model.buffers()]):
+        model = deepcopy(model)  # what was made in inference mode takes no gradients, but a copy of it does
     home = model.device
     try:
         yield model.to(device)

@@ -15,7 +15,7 @@ from nbsupport.measure.bias.audit_files import save_audit
 from nbsupport.measure.bias.conditions import Composites
 from nbsupport.measure.bias.passes import Results
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.bias.studies.background import Background
+from nbsupport.measure.bias.studies.background import NEAR_CHANCE, Background
 from nbsupport.measure.bias.studies.focus import EXPLAINED
 from nbsupport.measure.bias.studies.own_conditions import OwnConditions
 from nbsupport.measure.bias.studies.study import Answers, Benchmark, Measure, Study
@@ -27,6 +27,7 @@ from nbsupport.store import SceneStore
 
 _SIGNIFICANT = 0.05
 _CLEAR_OF_CHANCE = 0.1
+_NEGLIGIBLE = 0.02  # a pull or gap that may be smaller than this is not called a shortcut
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,35 @@ class Report:
             return "undefined"
         verdict = "more than chance gives" if p_value <= _SIGNIFICANT else "not told from chance"
         return f"{verdict} (p = {p_value:.2g})"
+
+    def has_shortcut(self, model: str) -> bool:
+        """Returns whether the background steers the model: its pull or its gap is surely more than two points."""
+        self.require("background")
+        return bool(self.scores(model).low[["background_pull", "background_gap"]].max() > _NEGLIGIBLE)
+
+    def background_verdict(self, model: str) -> str:
+        """Returns, in a sentence, whether the model takes a shortcut through the background."""
+        has_shortcut = self.has_shortcut(model)
+        scores = self.scores(model)
+        flips, pull, gap = (scores.loc[f"background_{name}"] for name in ("flips", "pull", "gap"))
+        if not has_shortcut and scores.note["accuracy_untouched"].startswith(NEAR_CHANCE):
+            return f"Nothing can be said of {model}: it is near chance even on untouched photos."
+        if not has_shortcut:
+            return (
+                f"No shortcut was found in {model}: the background steers {max(pull.value, 0):.0%} of its answers, "
+                f"and at most {pull.high:.0%}."
+            )
+        if pull.low > _NEGLIGIBLE:
+            evidence = f"the background steers {pull.value:.0%} of its answers ({pull.low:.0%} to {pull.high:.0%})"
+        else:
+            evidence = f"other classes' backgrounds cost it {gap.value:.0%} ({gap.low:.0%} to {gap.high:.0%})"
+        return f"{model} takes a shortcut: {evidence}, and {flips.value:.0%} change when only the background does."
+
+    def swaps(self, model: str) -> pd.DataFrame:
+        """Returns a row per cut-out and draw, with the answers ``on_own``, ``on_other`` and ``alone``."""
+        self.require("background")
+        self._check_model(model)
+        return Background(self.settings).swaps(self._answers(model))
 
     def leaning_classes(self, model: str) -> pd.DataFrame:
         """Returns a row per class. Those that lose most on other classes' backgrounds come first."""
