@@ -29,6 +29,13 @@ for each in "${started[@]}"; do wait $each || exit; done
 """
 
 
+@pytest.fixture(autouse=True)
+def without_tf32(monkeypatch):
+    """By default cuDNN convolves float32 with ten bits of precision, which is far outside these tolerances."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # for the processes that are launched
+
+
 @pytest.fixture
 def odd(world_val):
     return world_val.subset(range(29))

@@ -24,9 +24,7 @@ def render_batch(packed: Packed, device: torch.device) -> tuple[Tensor, Tensor |
 
     lines, places, flags, source = (tensor.to(device, non_blocking=True) for tensor in packed[:4])
     if packed.jpeg_lengths:
-        from torchvision.io import decode_jpeg
-
-        pictures = decode_jpeg(list(packed.jpegs.split(packed.jpeg_lengths)), "RGB", device)
+        pictures = _decode(list(packed.jpegs.split(packed.jpeg_lengths)), device)
         source = torch.cat([source, *(picture.reshape(-1) for picture in pictures)])
     count, size = len(lines), packed.size
     rows, columns = BLOCKS[device.type]
@@ -40,6 +38,18 @@ def render_batch(packed: Packed, device: torch.device) -> tuple[Tensor, Tensor |
     grid = count, math.ceil(size / rows), math.ceil(size / columns)
     kernels.down_and_blend[grid](lines, places, flags, scratch, images, masks, size, packed.with_masks, rows, columns)
     return images, masks.bool() if packed.with_masks else None
+
+
+def _decode(jpegs: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Returns each JPEG as uint8 [3, H, W] on the device."""
+    try:
+        from torchvision.io import decode_jpeg  # deprecated since 0.29
+    except ImportError as error:
+        raise InputError("This torchvision no longer decodes JPEGs on a GPU. Set host_decoding to 1.") from error
+    if device.type == "cuda":
+        # nvJPEG does not wait for this stream, whose queued kernels may still read the memory that it is handed.
+        torch.cuda.current_stream(device).synchronize()
+    return decode_jpeg(jpegs, "RGB", device)
 
 
 def check_renderer(store: SceneStore, plans: Sequence[Plan], device: torch.device, host_decoding: float) -> None:

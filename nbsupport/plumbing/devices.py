@@ -10,17 +10,48 @@ from nbsupport.plumbing.checks import checked
 from nbsupport.plumbing.errors import InputError
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+_FOR_CUDA_12 = "From driver 525 on, the build for CUDA 12 works: pip install torch==2.9.1 torchvision==0.24.1."
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """Returns CUDA if there is one, then Apple's MPS, then the CPU; or the named device, if it exists."""
+    """Returns CUDA if there is one, then Apple's MPS, then the CPU; or the named device, if it exists.
+
+    In a SLURM job that has GPUs, ``auto`` means CUDA: on the CPU, the job would spend its time unnoticed.
+    """
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     available = [kind for kind in present if present[kind]]
     if name == "auto":
+        if not present["cuda"] and _job_has_gpus():
+            raise InputError(f"This SLURM job has GPUs, but {_why_no_cuda()} To go without them, set device to cpu.")
         return torch.device(available[0])
-    if str(name).partition(":")[0] not in available:
-        raise InputError(f"The device {str(name)!r} is not available here. Choose from: auto, {', '.join(available)}.")
+    kind = str(name).partition(":")[0]
+    if kind not in available:
+        cause = f" For cuda: {_why_no_cuda()}" if kind == "cuda" else ""
+        raise InputError(
+            f"The device {str(name)!r} is not available here. Choose from: auto, {', '.join(available)}.{cause}"
+        )
     return torch.device(name)
+
+
+def _job_has_gpus() -> bool:
+    """Older releases of SLURM set only the lists of the GPUs' numbers, in which 0 is the first."""
+    counted = os.environ.get("SLURM_GPUS_ON_NODE", "") not in ("", "0")
+    return counted or any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
+
+
+def _why_no_cuda() -> str:
+    """Returns the cause, and the build of PyTorch that is most likely to mend it."""
+    if torch.version.cuda is None:
+        return f"PyTorch {torch.__version__} is built without CUDA. {_FOR_CUDA_12}"
+    cause = "no GPU is visible"
+    try:
+        torch.cuda.init()  # is_available() keeps the cause to itself
+    except RuntimeError as error:
+        cause = str(error).partition(". ")[0]
+    failure = f"CUDA {torch.version.cuda} does not start ({cause})."
+    if torch.version.cuda.startswith("13."):
+        return f"{failure} It needs driver 580 or later, and nvidia-smi shows yours. {_FOR_CUDA_12}"
+    return f"{failure} Look at nvidia-smi and CUDA_VISIBLE_DEVICES."
 
 
 def numbered(device: torch.device) -> torch.device:

@@ -1,5 +1,6 @@
 """Runs one call in several processes, through torchrun. They start anew from a saved copy of it, not from a fork."""
 
+import gc
 import json
 import os
 import re
@@ -24,6 +25,8 @@ from nbsupport.plumbing import ranks
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import atomic
 
+_MEETING_SECONDS = 900  # nodes that import PyTorch from a shared disk can start minutes apart; torchrun allows one
+
 
 def launch(
     work: Callable[[], object],
@@ -43,6 +46,9 @@ def launch(
         home = Path(launch_folder)
         with atomic(home / "work") as temporary, temporary.open("wb") as file:
             torch.save(work, file, pickle_module=cloudpickle)
+        if device.type == "cuda":  # the first rank needs the memory that earlier cells have left in PyTorch's cache
+            gc.collect()
+            torch.cuda.empty_cache()
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with (
             (home / "torchrun.log").open("wb") as log,
@@ -82,7 +88,8 @@ def _torchrun(device: torch.device, processes: int, nodes: int) -> list[str]:
         probe.bind(("", 0))
         meeting = f"{socket.gethostname()}:{probe.getsockname()[1]}"
     srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--whole", "--overlap", "--kill-on-bad-exit", "-u"]
-    return [*srun, *torchrun, f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={meeting}"]
+    patience = f"--rdzv-conf=read_timeout={_MEETING_SECONDS},join_timeout={_MEETING_SECONDS}"
+    return [*srun, *torchrun, f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={meeting}", patience]
 
 
 def _relay(child: subprocess.Popen, meanwhile: Callable[[], None]) -> None:

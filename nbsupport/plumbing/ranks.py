@@ -1,6 +1,7 @@
 """A process's place among those that share one piece of work. Alone, it is rank 0 of 1."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -9,6 +10,9 @@ from torch import Tensor
 
 S = TypeVar("S", bound=Sequence)
 _GROUP: dict[str, torch.device] = {}
+# NCCL gives up after ten minutes, but a rank may wait longer for a node that copies ImageNet to its own disk.
+# A rank that dies does not cost this wait, since torchrun then ends the others.
+PATIENCE = timedelta(hours=4)
 
 
 def rank() -> int:
@@ -27,7 +31,7 @@ def joined() -> bool:
 
 
 def join(device: torch.device) -> None:
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     _GROUP["device"] = device
 
 

@@ -1,7 +1,9 @@
 """Attentive Eraser as the infill: SDXL inpainting through diffusers, with removal guidance."""
 
+import logging
 import threading
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -23,7 +25,6 @@ class AttentiveEraser:
 
     def __init__(self, settings: Segmentation, device: torch.device) -> None:
         self.settings = settings
-        self.device = device
         self.guidance = GUIDANCE
         self._one_at_a_time = threading.Lock()
         diffusers = from_extra("diffusers", "eraser", "infill='attentive_eraser'")
@@ -36,9 +37,11 @@ class AttentiveEraser:
                 settings.infill_weights,
                 scheduler=scheduler,
                 dtype=torch.float32 if device.type == "cpu" else torch.float16,
+                variant="fp16" if _has_half_files(settings.infill_weights) else None,
                 add_watermarker=False,
             ).to(device)
         self.pipeline.set_progress_bar_config(disable=True)
+        logging.getLogger("diffusers.models.modeling_utils").addFilter(_is_worth_logging)
         self.side = self.pipeline.unet.config.sample_size * self.pipeline.vae_scale_factor
 
     def __call__(self, photo: np.ndarray, hole: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -59,7 +62,7 @@ class AttentiveEraser:
         return cv2.resize(layer, (self.side, self.side), interpolation=cv2.INTER_NEAREST_EXACT)
 
     def _denoise(self, image: Image.Image, region: np.ndarray, seed: int) -> Image.Image:
-        hole = torch.tensor(region, device=self.device)
+        hole = torch.tensor(region)
         with self._one_at_a_time, removal_guidance(self.pipeline.unet, hole, self.guidance):
             return self.pipeline(
                 "",
@@ -70,6 +73,16 @@ class AttentiveEraser:
                 guidance_scale=1,
                 generator=torch.Generator().manual_seed(seed),
             ).images[0]
+
+
+def _has_half_files(weights: str) -> bool:
+    """Whether the weights are known to come in float16 too, at half the size. Asking for what is not there fails."""
+    return weights == Segmentation.infill_weights or any(Path(weights).glob("unet/*.fp16*"))
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """The pipeline casts its VAE several times a photo, and each time diffusers warns of an empty list of modules."""
+    return "should be kept in float32: []" not in record.getMessage()
 
 
 def _blur(mask: np.ndarray, sigma: float) -> np.ndarray:

@@ -30,12 +30,19 @@ class Lama:
         """Returns the photo with the hole painted. The network takes sides that divide by 8."""
         height, width = hole.shape
         layers = np.dstack([photo * ~hole[..., None] / 255, hole]).astype(np.float32)
-        padded = np.pad(layers, [(0, -height % 8), (0, -width % 8), (0, 0)], mode="symmetric")
+        padded = np.pad(layers, [(0, _padding(height)), (0, _padding(width)), (0, 0)], mode="symmetric")
         with self._one_at_a_time, torch.no_grad():
             image, mask = torch.from_numpy(padded).permute(2, 0, 1)[None].to(self.device).split([3, 1], dim=1)
             painted = self.model(image, mask)[0, :, :height, :width]
+            if not painted.isfinite().all():
+                raise RuntimeError("its picture is not finite")
             filling = (painted * 255).round().clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy()
         return np.where(hole[..., None], filling, photo)
+
+
+def _padding(side: int) -> int:
+    """The network reflects its layers at an eighth of the size, which takes two pixels."""
+    return max(-side % 8, 16 - side)
 
 
 def _download() -> Path:

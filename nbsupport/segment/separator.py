@@ -1,5 +1,7 @@
 """The back ends of one :class:`Segmentation`, put together: photos in, objects and backgrounds out."""
 
+import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +15,7 @@ from nbsupport.segment.candidates import Candidate, grow, make_candidates
 from nbsupport.segment.choice import Judges, candidate_score
 from nbsupport.segment.detections import Detection
 from nbsupport.segment.functions import paint_hole
+from nbsupport.segment.plain_infill import PLAIN_INFILLS
 from nbsupport.segment.settings import Segmentation
 from nbsupport.store.rows import Separation
 
@@ -65,19 +68,33 @@ def _all_boxes(trace: Trace) -> np.ndarray:
     return np.concatenate([detection.boxes for detection in trace.detections])
 
 
+class _CannotPaint(Exception):
+    """The infill fails on one photo, and works on others."""
+
+
 class Eraser:
-    """Paints each candidate out and keeps the best. With a built-in infill, several threads may call it at once."""
+    """Paints each candidate out and keeps the best. ``threads_may_share`` says whether other threads may call it."""
 
     def __init__(self, settings: Segmentation, classes: Sequence[str], choosing: bool, device: torch.device) -> None:
         device = numbered(device)
         self.settings = settings
         self.paint = painter(settings, device)
         self.judges = Judges(settings.judges, classes, device) if choosing else None
+        is_users = callable(settings.infill)  # which then needs no lock
+        uses_device = choosing or (not is_users and settings.infill not in PLAIN_INFILLS)
+        self.threads_may_share = not is_users and not (uses_device and device.type == "mps")  # MPS allows one thread
 
     def __call__(self, trace: Trace) -> None:
         if not trace.candidates:
             trace.miss = trace.miss or "the mask is empty"
             return
+        try:
+            self._erase(trace)
+        except _CannotPaint as error:
+            trace.miss = str(error)
+            warnings.warn(f"{trace.key} is a miss: {error}", stacklevel=1)
+
+    def _erase(self, trace: Trace) -> None:
         holes = []
         separations = []
         for rank, candidate in enumerate(trace.candidates):
@@ -97,4 +114,13 @@ class Eraser:
         paint = self.paint
         if self.settings.infill == "attentive_eraser":  # the one infill that needs more than the hole
             paint = partial(paint, mask=mask)
-        return paint_hole(paint, trace.key, trace.photo, hole)
+        try:
+            return paint_hole(paint, trace.key, trace.photo, hole)
+        except (RuntimeError, torch.jit.Error) as error:
+            cause = str(error).rpartition("Error: ")[2].partition("\n")[0]  # TorchScript puts its traceback first
+            lacks_memory = re.search("memory|alloc", cause, re.IGNORECASE)
+            # A miss is kept for good, so it must be the photo's fault, and not that of the machine or the weights.
+            if self.settings.infill not in ("lama", "simple_lama") or lacks_memory:
+                raise
+            paint(np.zeros((64, 64, 3), np.uint8), np.eye(64, dtype=bool))  # raises if LaMa fails on every photo
+            raise _CannotPaint(f"LaMa failed on it ({cause})") from error

@@ -131,11 +131,11 @@ def _repainter(
     def rows(todo: list[int]) -> Iterator[Row | UnreadableImage]:
         eraser = Eraser(settings, store.classes, choosing=False, device=pick_device(device))
         repaint = partial(_repaint, store, photos, eraser, settings.quality)
-        if callable(settings.infill):  # the user's function stays in this thread
-            yield from (repaint(index) for index in todo)
-        else:
+        if eraser.threads_may_share:
             with ThreadPoolExecutor(4) as pool:
                 yield from ahead(pool, repaint, todo, 8)
+        else:
+            yield from (repaint(index) for index in todo)
 
     recorded = store.settings | settings.in_effect(own_masks=True)
     recorded["masks_of"] = store.path.name

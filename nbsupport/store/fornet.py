@@ -21,7 +21,7 @@ from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.threads import ahead
-from nbsupport.store.fornet_files import Member, find_members, member_checksums, read_patch
+from nbsupport.store.fornet_files import Member, find_members, member_checksums, member_name, read_patch
 from nbsupport.store.rows import QUALITY, Row, Separation, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
@@ -52,10 +52,7 @@ def import_fornet(
     threads = checked("threads", threads, Count)
     if photos.split not in ("train", "val"):
         raise InputError(f"ForNet has a train and a val split, but the photos' split is {photos.split!r}.")
-    names = [
-        f"{photos.classes[label]}/{posixpath.basename(key).partition('.')[0]}"
-        for key, label in zip(photos.keys, photos.labels, strict=True)
-    ]
+    names = [member_name(photos.class_of(index), posixpath.basename(key)) for index, key in enumerate(photos.keys)]
     with ExitStack() as stack:
         members_of_kind = find_members(root, photos.split, stack)
         files = []  # of each photo: its patch, or its foreground and its background

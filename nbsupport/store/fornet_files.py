@@ -56,7 +56,13 @@ def member_checksums(root: Path, members: list[Member]) -> list[str]:
     ]
 
 
-Members = dict[str, Member]  # by "<wnid>/<stem>"
+Members = dict[str, Member]  # by member_name
+
+
+def member_name(wnid: str, file: str) -> str:
+    """Returns ``<wnid>/<stem>``. In Hugging Face's ImageNet a stem ends in the WordNet id, which is dropped."""
+    stem, _, _ = file.partition(".")
+    return f"{wnid}/{stem.removesuffix(f'_{wnid}')}"
 
 
 def find_members(root: Path, split: str, stack: ExitStack) -> dict[str, Members]:
@@ -97,8 +103,7 @@ def _index(members: list[Member], extensions: tuple[str, ...]) -> Members:
     for member in members:
         *folders, file = member.name.replace("\\", "/").split("/")
         if folders and not file.startswith(".") and file.lower().endswith(extensions):
-            stem, _, _ = file.partition(".")
-            by_name[f"{folders[-1]}/{stem}"] = member
+            by_name[member_name(folders[-1], file)] = member
     return by_name
 
 

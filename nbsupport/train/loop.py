@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from nbsupport.plumbing import ranks
+from nbsupport.plumbing.compilers import require_compiler
 from nbsupport.plumbing.devices import autocast, pick_device, pick_precision
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.progress import Progress
@@ -48,6 +49,10 @@ class Loop:
 
         compiling_pays = self.device.type == "cuda" and task.samples.count * recipe.epochs >= 1_000_000
         compiled = compiling_pays if execution.compile is None else execution.compile
+        if compiled:
+            require_compiler(self.device, "torch.compile", "set compile_model to false")
+        if self.renderer == "gpu" and self.device.type == "cuda":
+            require_compiler(self.device, "The GPU renderer", "set renderer to cpu")
         self.shared = None
         if ranks.joined():  # a user's network may leave some of its weights unused
             self.shared = DistributedDataParallel(task.compilable, find_unused_parameters=task.runs_users_code)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,6 +122,23 @@ def test_it_needs_cuda(train, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(InputError, match="needs CUDA"):
         train("gpu", device="cpu")
+
+
+def test_nvjpeg_starts_only_when_the_stream_is_drained(monkeypatch):
+    calls = []
+    stream = SimpleNamespace(synchronize=lambda: calls.append("wait"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    monkeypatch.setattr("torchvision.io.decode_jpeg", lambda *_: calls.append("decode"))
+    device_render._decode([], torch.device("cuda"))
+    assert calls == ["wait", "decode"]
+
+
+def test_without_torchvisions_decoder_the_workers_can_decode(store, monkeypatch):
+    monkeypatch.delattr("torchvision.io.decode_jpeg")
+    plans = [RecombinedDataset(store, size=16).plan(0)]
+    with pytest.raises(InputError, match="Set host_decoding to 1"):
+        render_batch(pack(store, plans, host_decoding=0), DEVICE)
+    assert render_batch(pack(store, plans, host_decoding=1), DEVICE)[0].any()
 
 
 def test_the_kernels_compile_for_a100_and_h100(tmp_path):

@@ -1,5 +1,7 @@
 """Attentive Eraser on a tiny random model of SDXL's shape."""
 
+import logging
+
 import diffusers
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from skimage import data
 from test_segment import CPU
 
 from nbsupport import InputError
-from nbsupport.segment import attentive_eraser, redirection
+from nbsupport.segment import attentive_eraser
 from nbsupport.segment.attentive_eraser import AttentiveEraser
 from nbsupport.segment.candidates import grow
 from nbsupport.segment.redirection import Redirected, redirected_layers, removal_guidance
@@ -82,7 +84,13 @@ def test_sdxls_layers_34_to_69_are_redirected_and_suppression_ends_after_step_9(
     inputs = torch.randn(1, 4, 8, 8), 1, torch.randn(1, 2, 16)
     unet(*inputs)
     assert order[34:70] == redirected_layers(unet) and len(order) == 70
-    monkeypatch.setattr(redirection, "Redirected", lambda hole, scale: used.append(scale) or Redirected(hole, scale))
+    attend = Redirected.__call__
+
+    def noting(self, attention, hidden_states, **unused):
+        used.append(self.suppression)
+        return attend(self, attention, hidden_states)
+
+    monkeypatch.setattr(Redirected, "__call__", noting)
     with removal_guidance(unet, torch.eye(8, dtype=torch.bool), 9):
         for _ in range(11):
             unet(*inputs, return_dict=False)
@@ -120,6 +128,30 @@ def test_the_preset_is_seeded_per_photo(weights, eraser, tmp_path):
     assert backgrounds("both", ["cup/a", "cup/last"])[1:] == alone != backgrounds("other", ["cup/last"], infill_seed=1)
     with pytest.raises(InputError, match="infill_seed was 0, now 1"):
         backgrounds("alone", ["cup/last"], infill_seed=1)
+
+
+def test_a_photo_logs_nothing(eraser, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("diffusers"), "propagate", True)
+    eraser(PHOTO, HOLE, MASK)
+    assert caplog.messages == []
+
+
+def test_redirection_never_waits_for_the_device(eraser):
+    """The meta device has no values, so whatever would bring one to the host fails on it."""
+    layer = redirected_layers(eraser.pipeline.unet)[0].to("meta")
+    tokens = torch.empty(1, 16, 8, device="meta")
+    assert Redirected(torch.eye(32, dtype=torch.bool), 0.3)(layer, tokens).shape == tokens.shape
+
+
+def test_the_float16_files_are_taken(eraser, tmp_path, monkeypatch):
+    eraser.pipeline.save_pretrained(tmp_path, variant="fp16")
+    from_half_files = AttentiveEraser(resolve("paper", {"infill_weights": str(tmp_path)}), CPU)
+    assert np.array_equal(from_half_files(PHOTO, HOLE, MASK), eraser(PHOTO, HOLE, MASK))
+    asked = {}
+    pipeline = diffusers.StableDiffusionXLInpaintPipeline
+    monkeypatch.setattr(pipeline, "from_pretrained", lambda name, **how: asked.update(how) or eraser.pipeline)
+    AttentiveEraser(resolve("paper", {}), CPU)
+    assert asked["variant"] == "fp16"
 
 
 def test_missing_weights_say_what_to_do(tmp_path):

@@ -87,6 +87,15 @@ def test_every_form_gives_the_scenes_and_is_left_untouched(photos, tmp_path, for
     assert before == {path: path.is_file() and path.read_bytes() for path in (tmp_path / "fornet").rglob("*")}
 
 
+def test_photos_may_end_in_their_wordnet_id_as_hugging_faces_do(tmp_path):
+    for split, stem in {"train": f"{WNID}_18", "val": "ILSVRC2012_val_00000293"}.items():
+        save(tmp_path / f"imagenet/{split}/{WNID}/{stem}_{WNID}.JPEG", data.coffee(), format="JPEG")
+        write_zip(tmp_path / f"fornet/{split}.zip", {f"{WNID}/{stem}.pkl": pickle.dumps(patch(Image.new("L", (9, 9))))})
+    for split in ("train", "val"):
+        store = import_fornet(tmp_path / "fornet", open_photos(tmp_path / "imagenet", split), tmp_path / split)
+        assert store.counts().done.item() == 1
+
+
 def test_a_rerun_does_only_what_is_new(photos, tmp_path, monkeypatch):
     release("patches", tmp_path / "fornet", photos[0][0])
     import_fornet(tmp_path / "fornet", photos, tmp_path / "store")
