@@ -132,8 +132,7 @@ class _Packer:
         colour, faded = [], []
         for window, span in zip(frame, placed, strict=True):
             colour.append(window._replace(axis=span.colour, first=span.visible.start))
-            alpha = span.colour._replace(start=span.alpha.start + span.margin * span.alpha.step)
-            faded.append(colour[-1]._replace(axis=alpha, sigma=span.sigma))
+            faded.append(colour[-1]._replace(axis=span.sharp, sigma=span.sigma))
         left, top, right, bottom = cutout_box(box, *geometry.size(plan.scene))
         self._picture((number, CUTOUT), "cutout", plan.scene, (right - left, bottom - top), colour, on_host)
         self._mask((number, FADED), plan.scene, faded)

@@ -1,10 +1,10 @@
 """A cut-out as the renderer reads it: from the store, or as a user's ``edit_cutout`` has changed it."""
 
 from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 
-from nbsupport.recombine.placement import decoded
 from nbsupport.recombine.plan import Paste
 from nbsupport.recombine.resample import Axis, resample
 from nbsupport.store.rows import cutout_box, mask_box
@@ -22,13 +22,13 @@ class StoredCutout:
         self.size = (right - left, bottom - top)
         self.inset = (left - jpeg_left, top - jpeg_top)
 
-    def mask(self, x: Axis, y: Axis) -> np.ndarray:
-        """Returns its shape at these output pixels, from 0 to 255."""
-        return resample(self.store.box_mask(self.scene) * np.uint8(255), x, y, mask=True)
+    def shape(self) -> np.ndarray:
+        """Returns its mask within that box, as 0 and 255."""
+        return self.store.box_mask(self.scene) * np.uint8(255)
 
-    def colour_and_opacity(self, x: Axis, y: Axis) -> tuple[np.ndarray, np.ndarray | None]:
-        """Returns its colours at these output pixels. It is opaque all over its shape."""
-        return resample(*decoded(self.store, "cutout", self.scene, x, y)), None
+    def colour_and_opacity(self, x: Axis, y: Axis, steps: ModuleType) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns its colours at these output pixels, [3, h, w]. It is opaque all over its shape."""
+        return steps.picture(self.store, "cutout", self.scene, x, y), None
 
 
 class EditedCutout:
@@ -43,10 +43,10 @@ class EditedCutout:
         self.rgba = rgba[top:bottom, left:right]
         self.size = (right - left, bottom - top)
 
-    def mask(self, x: Axis, y: Axis) -> np.ndarray:
-        return resample((self.rgba[..., 3] > 0) * np.uint8(255), x, y, mask=True)
+    def shape(self) -> np.ndarray:
+        return (self.rgba[..., 3] > 0) * np.uint8(255)
 
-    def colour_and_opacity(self, x: Axis, y: Axis) -> tuple[np.ndarray, np.ndarray | None]:
+    def colour_and_opacity(self, x: Axis, y: Axis, steps: ModuleType) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns its colours, and its opacity within its shape, from 0 to 1."""
         # Colours are weighted by their alpha, or the black that a rotation leaves would seep into the edge.
         alpha = self.rgba[..., 3:].astype(np.float32) / 255
@@ -54,7 +54,7 @@ class EditedCutout:
         shape = resample((alpha[..., 0] > 0).astype(np.float32), x, y)
         colour = layers[..., :3] / np.maximum(layers[..., 3:], 1e-6)
         opacity = layers[..., 3] / np.maximum(shape, 1e-6)
-        return colour.round().clip(0, 255).astype(np.uint8), opacity.clip(0, 1)
+        return colour.transpose(2, 0, 1).round().clip(0, 255).astype(np.uint8, order="C"), opacity.clip(0, 1)
 
     def moved_paste(self, paste: Paste, original_size: tuple[int, int], canvas: tuple[int, int]) -> Paste:
         """Returns where it goes: at the scale and around the centre that were planned for the original."""

@@ -43,6 +43,11 @@ class Span(NamedTuple):
     def without_margin(self) -> slice:
         return slice(self.margin, self.margin + self.colour.pixels)
 
+    @property
+    def sharp(self) -> Axis:
+        """The visible pixels in the mask, without that room."""
+        return Axis(self.alpha.start + self.margin * self.alpha.step, self.alpha.step, self.colour.pixels)
+
 
 def spans(paste: Paste, size: tuple[int, int], inset: tuple[int, int], x: Axis, y: Axis) -> tuple[Span, Span] | None:
     """Returns the spans across and down of a cut-out of that size, or None if it falls outside the window."""

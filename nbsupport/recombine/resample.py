@@ -1,4 +1,4 @@
-"""The one resampling that originals, backgrounds, cut-outs and masks all go through.
+"""The one filter that originals, backgrounds, cut-outs and masks all go through, and resampling by OpenCV.
 
 OpenCV's affine warp is fast and exact to a fraction of a pixel, but aliases when it shrinks. So the part that is
 needed is first low-pass filtered with the kernel that Pillow's bicubic resize would use.
@@ -36,10 +36,10 @@ class Axis(NamedTuple):
 def resample(source: np.ndarray, x: Axis, y: Axis, *, mask: bool = False) -> np.ndarray:
     """Returns [y.pixels, x.pixels, ...]. Beyond its borders, a picture repeats its edge and a ``mask`` is zero."""
     unfiltered = 2 if mask else UNFILTERED  # a mask has no fine pattern, so it is enough that no pixel is skipped
-    x_kernel = _NO_FILTER if x.step < unfiltered else _kernel(round(x.step * _STEPS_PER_UNIT))
-    y_kernel = _NO_FILTER if y.step < unfiltered else _kernel(round(y.step * _STEPS_PER_UNIT))
-    left, right = _needed(x, len(x_kernel), source.shape[1])
-    top, bottom = _needed(y, len(y_kernel), source.shape[0])
+    x_kernel = low_pass(x, unfiltered)
+    y_kernel = low_pass(y, unfiltered)
+    left, right = needed(x, len(x_kernel), source.shape[1])
+    top, bottom = needed(y, len(y_kernel), source.shape[0])
     part = source[top:bottom, left:right]
     border = cv2.BORDER_CONSTANT if mask else cv2.BORDER_REPLICATE
     if mask:
@@ -53,7 +53,12 @@ def resample(source: np.ndarray, x: Axis, y: Axis, *, mask: bool = False) -> np.
     return cv2.warpAffine(part, matrix, (x.pixels, y.pixels), None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border)
 
 
-def _needed(axis: Axis, taps: int, length: int) -> tuple[int, int]:
+def low_pass(axis: Axis, unfiltered: float) -> np.ndarray:
+    """Returns the filter for this axis, which does nothing while it shrinks by less than ``unfiltered``."""
+    return _NO_FILTER if axis.step < unfiltered else _kernel(round(axis.step * _STEPS_PER_UNIT))
+
+
+def needed(axis: Axis, taps: int, length: int) -> tuple[int, int]:
     """Returns the first source pixel that the filter reads along this axis, and the one after its last."""
     reach = taps // 2 + 1
     first = min(max(math.floor(axis.start) - reach, 0), length - 1)
