@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 import skimage.data
 import torch
+from loader import colour_steps_in_pillow
 from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional as F
@@ -30,7 +31,7 @@ from torchvision.datasets import ImageFolder
 from nbsupport import Recombination, build_store, open_photos
 from nbsupport.plumbing.devices import autocast, pick_device, pick_precision, pick_workers
 from nbsupport.train import Execution, get_recipe, new_classifier
-from nbsupport.train.augment import augment_batch, colour_transform
+from nbsupport.train.augment import augment_batch
 from nbsupport.train.batches import batches
 from nbsupport.train.loading import load_batches
 from nbsupport.train.optimisers import make_optimizer
@@ -71,14 +72,15 @@ def main(scratch: Path, tiny: bool) -> None:
         return load_batches(samples, requests, recipe, renderer, device, execution)
 
     def plain() -> Stream:
-        colour: Any = colour_transform(recipe)
         resize = transforms.Resize(recipe.size, transforms.InterpolationMode.BICUBIC)
         crop = [
             resize,
             transforms.RandomCrop(recipe.size, 4, padding_mode="reflect"),
             transforms.RandomHorizontalFlip(),
         ]
-        data = ImageFolder(scratch / "photos", transforms.Compose([*crop, *colour.transforms[1:]]))
+        data = ImageFolder(
+            scratch / "photos", transforms.Compose([*crop, *colour_steps_in_pillow(recipe), transforms.PILToTensor()])
+        )
         sampler = RandomSampler(data, num_samples=10**8)
         for batch in DataLoader(data, part, sampler=sampler, num_workers=workers, pin_memory=device.type == "cuda"):
             yield [tensor.to(device, non_blocking=True) for tensor in batch]
@@ -114,6 +116,7 @@ def main(scratch: Path, tiny: bool) -> None:
         SYNTHETIC: synthetic,
         PLAIN: plain,
         "CPU renderer": partial(ours, "cpu"),
+        "hybrid renderer": partial(ours, "hybrid"),
     }
     for share in [0.5] if tiny else [0, 0.5, 1]:
         streams[f"GPU renderer, host_decoding {share}"] = partial(ours, "gpu", share)

@@ -1,4 +1,4 @@
-"""3-Augment and colour jitter for a whole batch on the device, with the random values that the CPU would draw."""
+"""Colour augmentation for a whole batch on the device, with the random values that the CPU would draw."""
 
 import random
 from dataclasses import dataclass
@@ -8,6 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision import transforms
 
+from nbsupport.gpu_renderer.enhancing import away_from, grey, mean_grey
+from nbsupport.gpu_renderer.rand_augment import VALUES, apply_operations, draw_operations
+from nbsupport.plumbing.seeds import reseed, seeded
+from nbsupport.recombine import RecombinedDataset
+
+Request = tuple[int, int, int]  # index, draw, epoch
 _GREY, _SOLARISE, _BLUR, _NOTHING = range(4)
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)  # as torchvision numbers them
 _REACH = 6  # three times the widest blur
@@ -19,9 +25,19 @@ class Colour:
 
     three_augment: bool
     jitter: float
+    rand_augment: bool = False
 
-    def draw(self) -> list[float]:
-        """Returns one sample's values: 3-Augment's choice and blur, then the kind and factor of each jitter."""
+    def draw(self, data: RecombinedDataset, requests: list[Request]) -> Tensor:
+        """Returns a row of values for each of these samples."""
+        rows = []
+        with seeded("batch"):  # once, since putting the generators back costs more than a sample's draws
+            for index, draw, epoch in requests:
+                reseed("transform", data.seed, epoch, data.scenes.item(index), draw)
+                rows.append((draw_operations() if self.rand_augment else []) + self._draw_others())
+        return torch.tensor(rows, dtype=torch.float32)
+
+    def _draw_others(self) -> list[float]:
+        """Returns 3-Augment's choice and blur, then the kind and factor of each jitter."""
         choice = random.randrange(3) if self.three_augment else _NOTHING
         sigma = random.uniform(0.2, 2) if choice == _BLUR else 0
         values = [choice, sigma]
@@ -34,25 +50,23 @@ class Colour:
         return values
 
     def apply(self, images: Tensor, values: Tensor) -> Tensor:
-        """Returns the uint8 images [B, 3, H, W], each changed by its row of ``values``."""
+        """Returns the uint8 images [B, 3, H, W], each changed by its row of ``values``, which are on the CPU."""
+        if self.rand_augment:
+            images = apply_operations(images, values[:, :VALUES])
+            values = values[:, VALUES:]
         if not self.three_augment and not self.jitter:
             return images
         pixels = images.float()
-        choice, sigma, *jitters = values.T[..., None, None, None]
+        choice, sigma, *jitters = values.to(images.device, non_blocking=images.is_cuda).T[..., None, None, None]
         if self.three_augment:
-            pixels = torch.where(choice == _GREY, _grey(pixels), _blur(pixels, sigma.flatten()))
+            pixels = torch.where(choice == _GREY, grey(pixels), _blur(pixels, sigma.flatten()))
             pixels = torch.where((choice == _SOLARISE) & (images >= 128), 255 - pixels, pixels).round_()
         for kind, factor in zip(jitters[::2], jitters[1::2], strict=True):
             # Brightness moves away from black, contrast from the mean grey, and saturation from each pixel's grey.
-            grey = _grey(pixels)
-            level = torch.where(kind == _CONTRAST, grey.mean((1, 2, 3), keepdim=True).round(), 0)
-            away_from = torch.where(kind == _SATURATION, grey, level)
-            pixels = torch.lerp(away_from, pixels, factor).clamp_(0, 255).floor_()
+            greys = grey(pixels)
+            level = torch.where(kind == _CONTRAST, mean_grey(greys), 0)
+            pixels = away_from(torch.where(kind == _SATURATION, greys, level), pixels, factor)
         return pixels.to(torch.uint8)
-
-
-def _grey(pixels: Tensor) -> Tensor:
-    return (0.299 * pixels[:, :1] + 0.587 * pixels[:, 1:2] + 0.114 * pixels[:, 2:]).round_()
 
 
 def _blur(pixels: Tensor, sigma: Tensor) -> Tensor:

@@ -12,15 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
-from nbsupport.gpu_renderer.colour import Colour
+from nbsupport.gpu_renderer.colour import Colour, Request
 from nbsupport.gpu_renderer.packing import Packed, pack
 from nbsupport.gpu_renderer.render import check_renderer, render_batch
 from nbsupport.plumbing.devices import numbered
-from nbsupport.plumbing.seeds import seeded
 from nbsupport.plumbing.threads import ahead
 from nbsupport.recombine import RecombinedDataset
-
-Request = tuple[int, int, int]  # index, draw, epoch
 
 
 class _Order(NamedTuple):
@@ -40,15 +37,13 @@ class _Orders(Dataset):
     def __getitem__(self, requests: list[Request]) -> _Order:
         data = self.data
         label_of = data.store.geometry.label
-        plans, colour_values, labels = [], [], []
+        plans, labels = [], []
         for index, draw, epoch in requests:
             plan = data.plan(index, draw, epoch)
             plans.append(plan)
             labels.append([label_of.item(plan.scene), label_of.item(plan.background)])
-            with seeded("transform", data.seed, epoch, plan.scene, draw):
-                colour_values.append(self.colour.draw())
         packed = pack(data.store, plans, self.host_decoding, with_masks=data.recombination.label == "mixed")
-        return _Order(packed, torch.tensor(colour_values, dtype=torch.float32), torch.tensor(labels))
+        return _Order(packed, self.colour.draw(data, requests), torch.tensor(labels))
 
 
 def rendered_batches(
@@ -67,7 +62,7 @@ def rendered_batches(
     def finish(order: _Order) -> tuple[Tensor, Tensor]:
         with torch.cuda.device(device) if is_cuda else nullcontext(), torch.cuda.stream(stream):
             images, masks = render_batch(order.packed, device)
-            images = colour.apply(images, order.colour_values.to(device, non_blocking=True))
+            images = colour.apply(images, order.colour_values)
             targets = _targets(data, order.labels.to(device, non_blocking=True), masks)
         if stream:
             stream.synchronize()  # only this thread waits

@@ -21,19 +21,24 @@ def derive_seed(purpose: str, *key: int) -> int:
     return int(uniforms(1, purpose, *key)[0] * 2**32)
 
 
-@contextmanager
-def seeded(purpose: str, *key: int) -> Iterator[None]:
-    """Seeds the global CPU generators that torchvision and timm draw from, and puts them back afterwards."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    torch_state = torch.get_rng_state()
+def reseed(purpose: str, *key: int) -> None:
+    """Seeds the global CPU generators that torchvision and timm draw from. Use it inside :func:`seeded`."""
     seed = derive_seed(purpose, *key)
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def seeded(purpose: str, *key: int) -> Iterator[None]:
+    """Seeds those generators, and puts them back afterwards."""
+    python_state = random.getstate()
+    numpy_kind, numpy_words, *numpy_rest = np.random.get_state()
+    torch_state = torch.get_rng_state()
+    reseed(purpose, *key)
     try:
         yield
     finally:
         random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        np.random.set_state((numpy_kind, numpy_words.tolist(), *numpy_rest))  # ten times as fast as from an array
         torch.set_rng_state(torch_state)

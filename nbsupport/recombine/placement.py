@@ -13,6 +13,16 @@ from nbsupport.store.scenes import SceneStore
 _SHRINK_AFTER_DECODING = 1.5
 
 
+class _Decoded(NamedTuple):
+    source: tuple[str, int, int]  # the store's fingerprint, the scene and the reduction
+    rows: int
+    pixels: np.ndarray
+
+
+# One of each kind of picture, since repeated augmentation asks for a scene several times in a row.
+_last_decoded: dict[str, _Decoded] = {}
+
+
 def inside(start: float, stop: float, length: int, size: int) -> tuple[Axis, tuple[int, int]]:
     """Returns the part of a window that lies on the photo, and how many output pixels are left over on each side."""
     step = (stop - start) / size
@@ -27,7 +37,13 @@ def decoded(store: SceneStore, picture: str, scene: int, x: Axis, y: Axis) -> tu
     # libjpeg's other scales are slower than a full decode.
     reduction = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
     rows = math.ceil(y.start + (y.pixels + 2) * y.step) + 3 * reduction  # with the filter's reach
-    return store.decode(picture, scene, reduction, rows), x.reduced(reduction), y.reduced(reduction)
+    rows = min(rows, store.geometry.height.item(scene))
+    source = store.fingerprint, scene, reduction
+    last = _last_decoded.get(picture)
+    if last is None or last.source != source or last.rows < rows:
+        last = _Decoded(source, rows, store.decode(picture, scene, reduction, rows))
+        _last_decoded[picture] = last
+    return last.pixels, x.reduced(reduction), y.reduced(reduction)
 
 
 class Span(NamedTuple):

@@ -1,44 +1,33 @@
 """A recipe's augmentation after the crop: colour per sample, then erasing and mixing per batch."""
 
-import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
+import numpy as np
 import torch
-from PIL import Image, ImageFilter, ImageOps
-from timm.data import Mixup, rand_augment_transform
+from timm.data import Mixup
 from timm.data.random_erasing import RandomErasing
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision import transforms
 
 from nbsupport.models.classifier import Classifier
 from nbsupport.train.recipes import Recipe
 
-_MEAN_COLOUR = (124, 116, 104)  # ImageNet's, which fills the corners that RandAugment's rotations leave
-
-
-def three_augment(image: Image.Image) -> Image.Image:
-    choice = random.randrange(3)
-    if choice == 0:
-        return image.convert("L").convert("RGB")
-    if choice == 1:
-        return ImageOps.solarize(image, 128)
-    return image.filter(ImageFilter.GaussianBlur(random.uniform(0.2, 2)))
-
 
 def colour_transform(recipe: Recipe) -> Callable[[Tensor], Tensor] | None:
     """Returns the recipe's colour augmentation of a uint8 image [3, H, W], or None if it has none."""
-    steps: list[Callable[[Image.Image], Image.Image]] = []
-    if recipe.photometric == "three_augment":
-        steps.append(three_augment)
-    if recipe.photometric == "randaugment":
-        details = {"img_mean": _MEAN_COLOUR, "interpolation": Image.Resampling.BICUBIC}
-        steps.append(rand_augment_transform("rand-m9-mstd0.5-inc1", details))
-    if recipe.photometric == "torchvision_randaugment":
-        steps.append(transforms.RandAugment(num_ops=3, magnitude=9))
-    if recipe.jitter:
-        steps.append(transforms.ColorJitter(recipe.jitter, recipe.jitter, recipe.jitter))
-    return transforms.Compose([transforms.ToPILImage(), *steps, transforms.PILToTensor()]) if steps else None
+    if recipe.photometric == "none" and not recipe.jitter:
+        return None
+    from nbsupport.train.colour import colour_steps  # which imports Numba
+
+    return partial(_in_turn, colour_steps(recipe))
+
+
+def _in_turn(steps: Sequence[Callable[[np.ndarray], np.ndarray]], image: Tensor) -> Tensor:
+    pixels = image.contiguous().numpy()
+    for step in steps:
+        pixels = step(pixels)
+    return torch.from_numpy(pixels)
 
 
 def augment_batch(images: Tensor, labels: Tensor, recipe: Recipe, model: Classifier) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ class Execution(Checked):
     precision: Precision = "auto"
     compile: bool | None = None  # by default on CUDA, for runs long enough to earn back the wait
     workers: Workers | None = None  # of each process
-    renderer: Literal["cpu", "gpu"] = "cpu"
+    renderer: Literal["cpu", "hybrid", "gpu"] = "cpu"  # hybrid renders on the CPU, and colours on the device
     host_decoding: Share = 0.5  # with the GPU renderer, the share of samples whose JPEGs the workers decode
     local_disk: Path | None = None  # each node copies the store there first
     device_batch_size: BatchSize = 256  # larger batches are accumulated

@@ -5,6 +5,7 @@ output_dir: outputs/paper/imagenet
 experiment: ablation-imagenet
 model: vit_small_patch16_224
 recipe: three_augment  # its 300 epochs are ours
+renderer: hybrid  # colour on the GPU, so that fewer cores can feed it
 seeds: [0, 1, 2]
 recombination: {misses: drop}
 studies: [ladder]  # ours: mixed labels are weighted by visible area

@@ -4,6 +4,7 @@ data: data/tiny-imagenet-200
 output_dir: outputs/paper/tiny-imagenet-200
 experiment: tiny
 recipe: three_augment  # ours: on TinyImageNet, the paper states neither recipe, epochs nor input size
+renderer: hybrid  # colour on the GPU, so that fewer cores can feed it
 seeds: [0, 1, 2]
 recombination: {background: same, order: crop_paste, pruning: null, originals: 0, sigma_max: 0, misses: drop}
 studies: []

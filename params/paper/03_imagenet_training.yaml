@@ -5,6 +5,7 @@ data: data/imagenet
 output_dir: outputs/paper/imagenet
 experiment: imagenet
 recipe: three_augment
+renderer: hybrid  # colour on the GPU, so that fewer cores can feed it
 seeds: [0, 1, 2]
 recombination: {misses: drop}  # ours: the plain arm drops those photos too, so that both take the same steps
 variants:

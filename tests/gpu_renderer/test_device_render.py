@@ -101,15 +101,24 @@ def train(world, world_store, world_val, tmp_path):
     return train
 
 
+def test_training_on_the_hybrid_renderer_follows_training_on_the_cpu_renderer(train):
+    cpu, hybrid = train("cpu", "deit"), train("hybrid", "deit")
+    assert hybrid.environments[0]["renderer"] == "hybrid" and cpu.folder.name == hybrid.folder.name.replace(
+        "hybrid", "cpu"
+    )
+    assert abs(hybrid.history.loss - cpu.history.loss).max() < 0.02
+
+
 def test_training_on_it_follows_training_on_the_cpu_renderer(train):
     cpu, gpu = train("cpu"), train("gpu")
     assert gpu.environments[0]["renderer"] == "gpu" and cpu.folder.name[-8:] == gpu.folder.name[-8:]
     assert 0 < abs(gpu.history.loss - cpu.history.loss).max() < 0.02
 
 
-def test_randaugment_stays_on_the_cpu_renderer(train):
+@pytest.mark.parametrize("renderer", ["gpu", "hybrid"])
+def test_torchvisions_randaugment_stays_on_the_cpu_renderer(train, renderer):
     with pytest.warns(UserWarning, match="uses the CPU's"):
-        assert train("gpu", "deit").environments[0]["renderer"] == "cpu"
+        assert train(renderer, "llb").environments[0]["renderer"] == "cpu"
 
 
 def test_a_renderer_that_differs_stops_the_run(train, monkeypatch):

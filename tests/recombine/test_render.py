@@ -7,6 +7,7 @@ from scenes import ellipse, store_of
 from scipy import ndimage
 
 from nbsupport import Recombination, RecombinedDataset
+from nbsupport.recombine import placement
 from nbsupport.segment.candidates import iou
 
 CASES = {
@@ -64,6 +65,21 @@ def test_a_composite_is_resampled_like_an_original(tmp_path):
     for draw in range(10):
         ours, theirs = back.sample(0, draw), untouched.sample(0, draw)
         assert abs(ours.image.float() - theirs.image)[:, ours.mask].mean() < 1
+
+
+@pytest.mark.parametrize("size", [48, 224])
+@pytest.mark.parametrize("originals", [0, 1])
+def test_repeats_of_a_scene_share_its_decoding_and_keep_their_pixels(store, monkeypatch, size, originals):
+    data = RecombinedDataset(store, Recombination(originals=originals), size=size)
+    decodings, decode = [], store.decode
+    monkeypatch.setattr(store, "decode", lambda *which: decodings.append(which) or decode(*which))
+    requests = [(index, draw) for index in range(len(data)) for draw in range(3)]
+    in_a_row = [data.image_and_label(*request)[0] for request in requests]
+    count = len(decodings)
+    for request, image in zip(requests, in_a_row, strict=True):
+        placement._last_decoded.clear()
+        assert data.image_and_label(*request)[0].equal(image)
+    assert count < len(decodings) - count
 
 
 def test_the_edge_fades_inward_only_and_does_not_darken(tmp_path):
