@@ -6,7 +6,7 @@ unexport DATA
 # Few of the installed modules are ever imported, so each is compiled on first use, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo examples test test-slow test-released test-original gpu-check lab lint
+.PHONY: demo examples test test-slow test-released test-original test-lowest gpu-check lab lint
 
 demo: .venv/installed
 	$(BIN)/nbsupport demo $${DEMO_DATA:+--data "$$DEMO_DATA"}
@@ -32,6 +32,18 @@ test-original:
 	$(PYTHON) -m venv .venv-original
 	.venv-original/bin/python -m pip install --quiet --editable '.[original]' hypothesis pytest
 	.venv-original/bin/pytest tests/original_packages.py
+
+# Every dependency at its lower bound, and the tests that between them call each one. The eraser extra stays out,
+# since diffusers needs a newer transformers than the rest does.
+LOWEST_TESTS := tests/photos tests/recombine/test_render.py tests/store/test_fornet.py tests/train/test_train.py \
+	tests/train/test_colour.py tests/measure/test_llb_analyses.py tests/measure/test_report.py \
+	tests/measure/test_attribution.py tests/test_format_2.py
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable '.[onnx]'
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest hypothesis psutil pytest
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -m 'not slow' $(LOWEST_TESTS)
 
 # Needs no network once .venv is there.
 gpu-check: .venv/installed
