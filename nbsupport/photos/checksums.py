@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -48,6 +48,17 @@ class Stamp(NamedTuple):
         return max(self.modified, self.changed) < nanoseconds - SETTLING_SECONDS * 10**9
 
 
+class Misread(NamedTuple):
+    """Tells whether an earlier release read a file wrongly. The memo keeps its answers under ``name``."""
+
+    name: str
+    test: Callable[[BinaryIO], bool]
+
+    def mark(self, file_name: str) -> str:
+        """Returns what a file's name gains in the memo. No JPEG was read wrongly, so their entries hold."""
+        return "" if file_name.lower().endswith((".jpg", ".jpeg")) else f"\0{self.name}"
+
+
 def stamp_of(path: Path | str) -> Stamp | None:
     """Returns the stamp of a file, or None for whatever is no plain file."""
     try:
@@ -70,21 +81,24 @@ def stamps_of(root: Path, names: Sequence[str]) -> list[Stamp | None]:
         return list(chain.from_iterable(batches))
 
 
-def bytes_checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:DIGITS]
+def file_checksum(file: BinaryIO, misread: Misread | None = None) -> str:
+    """Returns the start of the SHA-256, or another hash for a file that was ``misread``, which so counts as new."""
+    checksum = hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]  # type: ignore[call-overload]
+    return digest([checksum, "corrected"]) if misread and misread.test(file) else checksum
 
 
-def file_checksums(root: Path, names: Sequence[str]) -> list[str]:
-    """Returns the start of the SHA-256 of each file under ``root``, or ``""`` for one that cannot be read."""
+def file_checksums(root: Path, names: Sequence[str], misread: Misread | None = None) -> list[str]:
+    """Returns the checksum of each file under ``root``, or ``""`` for one that cannot be read."""
 
     def read(position: int) -> str:
         try:
             with open(os.path.join(root, names[position]), "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
+                return file_checksum(file, misread)
         except OSError:
             return ""
 
-    return remembered_checksums(root, names, stamps_of(root, names), read)
+    memo_names = [name + misread.mark(name) for name in names] if misread else names
+    return remembered_checksums(root, memo_names, stamps_of(root, names), read)
 
 
 def remembered_checksums(

@@ -10,6 +10,7 @@ from typing import BinaryIO
 from PIL import Image
 
 from nbsupport.photos.checksums import file_checksums
+from nbsupport.photos.corrections import MISREAD_PHOTO
 from nbsupport.photos.reader import UnreadableImage, read_image
 from nbsupport.plumbing.checks import Count, Natural, Share, checked
 from nbsupport.plumbing.files import digest
@@ -119,7 +120,7 @@ class Photos:
     def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
         """Returns sixteen hex digits of the SHA-256 of each photo's present bytes, or ``""`` if it cannot be read."""
         indices = range(len(self)) if indices is None else indices
-        return file_checksums(self.root, [self.file_name(index) for index in indices])
+        return file_checksums(self.root, [self.file_name(index) for index in indices], MISREAD_PHOTO)
 
     @property
     def fingerprint(self) -> str:

@@ -1,4 +1,4 @@
-"""Finds the photos in class folders."""
+"""Lists the files and folders that a user means, without hidden ones or loops of links."""
 
 import os
 import warnings
@@ -6,10 +6,8 @@ from collections import defaultdict, deque
 from pathlib import Path
 
 from nbsupport.photos.names import printable
-from nbsupport.photos.reader import EXTENSIONS
+from nbsupport.photos.reader import is_photo
 from nbsupport.plumbing.errors import some
-
-SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
 def _visible(name: str) -> bool:
@@ -71,17 +69,11 @@ def files_under(folder: Path) -> list[str]:
     return sorted(files)
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """Returns each split's folder. If none has subfolders, they are classes (railway trains, say), and no splits."""
-    named = {SPLITS[name.lower()]: root / name for name in subfolders(root) if name.lower() in SPLITS}
-    return named if any(subfolders(folder) for folder in named.values()) else {}
-
-
 def photos_by_class(root: Path) -> dict[str, list[str]]:
     """Returns the keys under each class folder of ``root``, at any depth. A folder without photos is no class."""
     keys_of_class = defaultdict(list)
     for key in files_under(root):
         name, _, below = key.partition("/")
-        if os.path.splitext(below)[1].lower() in EXTENSIONS:
+        if is_photo(below):
             keys_of_class[name].append(key)
     return dict(sorted(keys_of_class.items()))

@@ -31,8 +31,9 @@ def flat_validation(folder: Path) -> list[Entry] | None:
 
 
 def refuse_tars(root: Path, split: str | None) -> None:
-    """Raises an error if ``root`` has ImageNet's tars, and the split has not been unpacked beside them."""
-    tar = next(root.glob("ILSVRC2012_img_*.tar"), None)
+    """Raises an error if ``root`` is one of ImageNet's tars, or has them and the split is not unpacked beside them."""
+    pattern = "ILSVRC2012_img_*.tar"
+    tar = root if root.match(pattern) else next(root.glob(pattern), None)
     if tar and not (root / (split or "train")).is_dir():
         raise InputError(
             f"{tar} must be unpacked first. Put ILSVRC2012_img_train.tar, ILSVRC2012_img_val.tar and "

@@ -1,26 +1,78 @@
-"""What the readers of label lists share."""
+"""What the readers of layouts share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.names import printable
+from nbsupport.photos.names import plain, printable
 from nbsupport.plumbing.errors import InputError, some
 
 Entry = tuple[str, str]  # key, class
+Part = tuple[Path, list[Entry]]  # a split: the folder that its keys start from, and its entries
+PassedOver = dict[str, str]  # the whole path of a file or folder -> why, as in "in no list"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What was understood of a path: its ``splits`` (or None alone), how to ``read`` one, and what is left out."""
+
+    title: str
+    splits: Sequence[str | None]
+    read: Callable[[str | None], Photos]
+    passed_over: PassedOver = field(default_factory=dict)
+    val_is_test: bool = False
+
+
+def entries_layout(title: str, parts: Mapping[str | None, Part | InputError], passed_over: PassedOver) -> Layout:
+    """Returns a layout whose splits have the classes of training, if there is that. One may be an error instead."""
+
+    def read(split: str | None) -> Photos:
+        part = parts[split]
+        training = parts.get("train", part)
+        if isinstance(part, InputError):
+            raise part
+        if isinstance(training, InputError):
+            raise training
+        return listed_photos(part[0], split, classes_of(training[1]), part[1])
+
+    return Layout(title, list(parts), read, passed_over)
 
 
 def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries: Iterable[Entry]) -> Photos:
     """Returns the listed photos. ``classes`` are the training split's, so one that is missing here shifts no label."""
     rows = sorted(set(entries))
-    label_of = {name: label for label, name in enumerate(classes)}
+    label_of = _labels_of({name for _, name in rows}, classes)
     if strangers := sorted({name for _, name in rows} - label_of.keys()):
         raise InputError(f"{root} has classes that the training split lacks: {some(strangers)}. Rename or move them.")
     if not any((root / key).is_file() for key, _ in rows):
         example = f", such as {rows[0][0]}" if rows else ""
         raise InputError(f"{root} holds none of the {len(rows):,} photos that are listed{example}. Put them there.")
     return photos_of_files(root, split, classes, [(file, label_of[name]) for file, name in rows])
+
+
+def classes_of(entries: Iterable[Entry]) -> list[str]:
+    """Returns the sorted classes. Two that differ only in how an accent is encoded are one."""
+    spellings = {unicodedata.normalize("NFC", name): name for name in sorted({name for _, name in entries})}
+    return sorted(spellings.values())
+
+
+def _labels_of(names: set[str], classes: Sequence[str]) -> dict[str, int]:
+    """Returns the label of each name that is a class, or another spelling of just one."""
+    label_of = {unicodedata.normalize("NFC", name): label for label, name in enumerate(classes)}
+    alike = defaultdict(list)
+    for label, name in enumerate(classes):
+        alike[plain(name)].append(label)
+    labels = {}
+    for name in names:
+        if (composed := unicodedata.normalize("NFC", name)) in label_of:
+            labels[name] = label_of[composed]
+        elif len(alike[plain(name)]) == 1:
+            labels[name] = alike[plain(name)][0]
+    return labels
 
 
 def photos_of_files(root: Path, split: str | None, classes: Sequence[str], files: list[tuple[str, int]]) -> Photos:

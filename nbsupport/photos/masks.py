@@ -1,70 +1,210 @@
-"""Finds and reads a user's own masks."""
+"""Finds each photo's own mask: in a folder of images, or in COCO's JSON."""
 
 import posixpath
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ImageOps
 
+from nbsupport.photos.archives import is_archive, unpacked
+from nbsupport.photos.checksums import file_checksums
+from nbsupport.photos.coco import CocoImage, coco_images, draw, is_coco, read_json
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.folders import split_folders
-from nbsupport.photos.reader import UnreadableImage, open_image
-from nbsupport.plumbing.errors import InputError
+from nbsupport.photos.corrections import misread_mask
+from nbsupport.photos.folders import files_under
+from nbsupport.photos.mask_names import masks_among, owner_of
+from nbsupport.photos.mask_pixels import looks_like_a_mask, read_mask
+from nbsupport.photos.names import class_name, plain
+from nbsupport.photos.reader import is_photo
+from nbsupport.photos.splits import split_folders, split_in
+from nbsupport.photos.tails import Tails, composed, stem_of
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.files import digest
+
+Found = Path | list[Path] | None  # a photo's mask file, a file for each of its objects, or none
 
 
-def find_masks(photos: Photos, folder: Path) -> list[Path | None]:
-    """Returns each photo's mask file, or None: its key plus ``.png``, or with ``.png`` for its extension.
+class NoMasks(InputError):
+    pass
+
+
+def open_masks(photos: Photos, path: Path, value: int | None) -> "MaskFiles | CocoMasks":
+    """Returns the masks in a folder or an archive, or in a COCO file. ``value`` is the object's, or its category."""
+    if is_archive(path):
+        path = unpacked(path)
+    if path.is_file():
+        return CocoMasks(photos, path.parent, [path.name], value)
+    try:
+        return MaskFiles(photos, path, value)
+    except NoMasks:
+        names = [name for name in files_under(path) if name.lower().endswith(".json")]
+        if not names:
+            raise
+    return CocoMasks(photos, path, names, value)
+
+
+class MaskFiles:
+    """Masks that are images. Photos go by their index."""
+
+    missing = "it has no mask file"
+
+    def __init__(self, photos: Photos, folder: Path, value: int | None) -> None:
+        self.folder = folder
+        self.value = value
+        self.files = [[found] if isinstance(found, Path) else found or [] for found in find_masks(photos, folder)]
+
+    def read(self, index: int, size: tuple[int, int]) -> np.ndarray | None:
+        """Returns bool [H, W], or None if the photo has no mask."""
+        masks = [read_mask(file, size, self.value) for file in self.files[index]]
+        return np.any(masks, axis=0) if masks else None
+
+    def checksums(self, indices: list[int]) -> dict[int, str]:
+        """Returns a checksum for each of these photos that has a mask."""
+        names = [str(file) for index in indices for file in self.files[index]]
+        checksum_of = dict(zip(names, file_checksums(self.folder, names, misread_mask(self.value)), strict=True))
+        parts = {index: [checksum_of[str(file)] for file in self.files[index]] for index in indices}
+        return {index: each[0] if len(each) == 1 else digest(each) for index, each in parts.items() if each}
+
+    def format_1_source(self, index: int) -> str:
+        """Returns what a row of format 1 recorded of a mask that it read rightly: the CRC."""
+        source = ""
+        for path in self.files[index]:
+            with path.open("rb") as file:
+                source += f" {zlib.crc32(file.read()):08x}"
+                if misread_mask(self.value).test(file):
+                    source += " corrected"
+        return source
+
+
+class CocoMasks:
+    """Masks that are outlines: those of a photo's class if that is a category, and else all that the photo has."""
+
+    missing = "it has no outline"
+
+    def __init__(self, photos: Photos, folder: Path, names: list[str], category_id: int | None) -> None:
+        split = _split_of(photos)
+        images: dict[str, CocoImage] = {}
+        for name in [name for name in names if split and split_in(name) == split] or names:
+            if is_coco(content := read_json(folder / name)):
+                for image in coco_images(folder / name, content):
+                    listed = images.setdefault(posixpath.join(posixpath.dirname(name), image.name), image)
+                    if listed is not image:
+                        listed.annotations += image.annotations
+        matches = _by_tails(photos, {name: name for name in images})
+        self.images = {index: images[_the_one(photos, index, found)] for index, found in matches.items()}
+        categories = {plain(each.category) for image in images.values() for each in image.annotations}
+        self.outlines: dict[int, list[Any]] = {}
+        for index, image in self.images.items():
+            own = categories & {plain(photos.class_of(index)), plain(class_name(photos.class_of(index)))}
+            if category_id is not None:
+                chosen = [each for each in image.annotations if each.category_id == category_id]
+            else:
+                chosen = [each for each in image.annotations if not own or plain(each.category) in own]
+            if outlines := [each.outline for each in chosen if each.outline]:
+                self.outlines[index] = outlines
+        if not self.outlines:
+            raise InputError(
+                f"{folder / some(names)} has no mask for any of the photos, such as {photos.keys[0]}. Expected mask "
+                "images, or COCO's JSON with segmentations: boxes alone are no masks."
+            )
+
+    def read(self, index: int, size: tuple[int, int]) -> np.ndarray | None:
+        return draw(self.images[index], self.outlines[index], size) if index in self.outlines else None
+
+    def checksums(self, indices: list[int]) -> dict[int, str]:
+        outlined = self.outlines.keys() & indices
+        return {index: digest([self.images[index].size, self.outlines[index]]) for index in outlined}
+
+    def format_1_source(self, index: int) -> str:
+        return " outlines"
+
+
+def find_masks(photos: Photos, folder: Path) -> list[Found]:
+    """Returns each photo's mask files. They lie under the photo's key, or else wherever their paths end like it.
 
     If ``folder`` has splits, the masks are in the one that the photos came from.
     """
     if not folder.is_dir():
         raise InputError(f"The masks' folder {folder} does not exist.")
-    if (folder / photos.root.name) in split_folders(folder).values():
+    if split_in(photos.root.name) and (folder / photos.root.name) in split_folders(folder).values():
         folder /= photos.root.name
-    file_names = [photos.file_name(index) for index in range(len(photos))]
-    stems = [posixpath.splitext(name)[0] for name in file_names]
-    namesakes = Counter(stems)
-    mask_files: list[Path | None] = []
-    for key, stem in zip(file_names, stems, strict=True):
-        long = _png(folder, key)
-        short = _png(folder, stem)
-        existing = [path for path in (long, short) if path.is_file()]
-        if len(existing) == 2:
-            raise InputError(f"Both {long} and {short} could be the mask of {key}. Keep one.")
-        if existing == [short] and namesakes[stem] > 1:
-            raise InputError(f"{short} could be the mask of several photos named {stem}.*. Name this one's {long}.")
-        mask_files.append(existing[0] if existing else None)
-    if not any(mask_files):
-        raise InputError(f"{folder} holds no mask for any of the photos. Expected, for example, {short}.")
-    return mask_files
+    images = [name for name in files_under(folder) if is_photo(name)]
+    if photos.root.resolve().is_relative_to(folder.resolve()):  # the photos themselves are among the images
+        cutouts = [name for name in images[:1] if name.lower().endswith(".png") and looks_like_a_mask(folder / name)]
+        images = sorted(masks_among(folder, images)) or (images if cutouts else [])
+    found = _by_keys(photos, images)
+    if not found:
+        found = _by_tails(photos, {name: owner.name if (owner := owner_of(name)) else stem_of(name) for name in images})
+    if not found:
+        example = folder / f"{stem_of(photos.file_name(0))}.png"
+        raise NoMasks(f"{folder} holds no mask for any of the photos. Expected, for example, {example}.")
+    return [_chosen(photos, index, folder, found.get(index, [])) for index in range(len(photos))]
 
 
-def _png(folder: Path, name: str) -> Path:
-    lower = folder / f"{name}.png"
-    upper = folder / f"{name}.PNG"
-    return upper if not lower.is_file() and upper.is_file() else lower
+def _by_keys(photos: Photos, images: list[str]) -> dict[int, list[str]]:
+    """Returns the images that have a photo's folder and name, with or without its extension and a word like mask."""
+    names = [composed(photos.file_name(index)) for index in range(len(photos))]
+    namesakes = Counter(map(stem_of, names))
+    named_after = defaultdict(list)
+    for image in images:
+        stem = composed(stem_of(image))
+        owner = None if stem in namesakes else owner_of(image)
+        named_after[owner.name if owner else stem].append(image)
+    found = {}
+    for index, name in enumerate(names):
+        stem = stem_of(name)
+        if named_after.get(stem) and namesakes[stem] > 1:
+            shared = named_after[stem][0]
+            raise InputError(f"{shared} could be the mask of several photos named {stem}.*. Name one's {name}.png.")
+        if candidates := [image for each in {name, stem} for image in named_after.get(each, [])]:
+            found[index] = sorted(candidates)
+    return found
 
 
-def read_mask(path: Path, size: tuple[int, int], foreground: int | None = None) -> np.ndarray:
-    """Returns the mask as bool [H, W], for a photo whose upright (width, height) is ``size``.
+def _by_tails(photos: Photos, named: dict[str, str]) -> dict[int, list[str]]:
+    """Returns the masks of each photo. ``named`` has the path that each mask gives for its photo."""
+    index_of = {str(photos.path(index)): index for index in range(len(photos))}
+    # Photos that are held out, or not in this subset, have a claim to their masks too.
+    on_disk = [name for name in files_under(photos.root) if is_photo(name)]
+    rivals = [str(photos.root / name) for name in {*on_disk} - masks_among(photos.root, on_disk)]
+    tails = Tails(sorted({*index_of, *rivals}), photos.classes)
+    claims = defaultdict(list)
+    for mask, path in named.items():
+        owners, length = tails.nearest(path)
+        for owner in index_of.keys() & owners:
+            claims[index_of[owner]].append((length, mask, owners))
+    found = defaultdict(list)
+    for index, its_claims in claims.items():
+        longest = max(length for length, _, _ in its_claims)
+        for length, mask, owners in its_claims:
+            if length == longest and len(owners) > 1:
+                raise InputError(f"The mask of {named[mask]} fits several photos: {some(owners)}. Add their folders.")
+            if length == longest:
+                found[index].append(mask)
+    return found
 
-    The object is where the value (the index, in a palette image) is ``foreground``. Without one, the file may hold
-    only 0 and one other value.
-    """
-    with open_image(path) as file:
-        image = ImageOps.exif_transpose(file)
-        if "A" in image.getbands() and image.getchannel("A").getextrema() != (255, 255):
-            image = image.getchannel("A")
-        values = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image)
-    if image.size != size:
-        width, height = size
-        reason = f"the mask is {image.width} x {image.height}, but its photo, upright, is {width} x {height}"
-        raise UnreadableImage(path, reason)
-    if foreground is not None:
-        return values == foreground
-    mask = values != 0
-    if (values[mask] != values.max()).any():
-        present = np.unique(values).tolist()
-        raise UnreadableImage(path, f"the mask has the values {present[:6]}; name the object's with mask_value=")
-    return mask
+
+def _chosen(photos: Photos, index: int, folder: Path, candidates: list[str]) -> Found:
+    """Returns a PNG with just the photo's name, or else the files with one added word, or else the only other."""
+    stem = posixpath.basename(composed(stem_of(photos.file_name(index))))
+    owners = {name: owner_of(name) for name in candidates if posixpath.basename(composed(stem_of(name))) != stem}
+    worded = {name: owner for name, owner in owners.items() if owner}
+    pngs = [name for name in candidates if name not in worded and name.lower().endswith(".png")]
+    if not pngs and len(set(worded.values())) == 1 and len({stem_of(name) for name in worded}) > 1:
+        return [folder / name for name in worded]
+    return folder / _the_one(photos, index, pngs or worded or candidates) if candidates else None
+
+
+def _the_one(photos: Photos, index: int, candidates: Iterable[str]) -> str:
+    first, *others = candidates
+    if others:
+        raise InputError(f"Both {first} and {others[0]} could be the mask of {photos.keys[index]}. Keep one.")
+    return first
+
+
+def _split_of(photos: Photos) -> str | None:
+    """Returns the split of the folder that the photos lie in, which is train for those that were held out."""
+    return photos.split and (split_in(photos.root.name) or split_in(photos.root.parent.name))

@@ -1,6 +1,8 @@
 """Class names in words, file names as text, and the WordNet ancestors of ImageNet's classes."""
 
 import csv
+import re
+import unicodedata
 from functools import cache
 from importlib.resources import files
 
@@ -26,6 +28,21 @@ def class_name(name: str) -> str:
     """Returns a class in words: ``n02389026`` gives ``sorrel``, and ``golden_retriever`` gives ``golden retriever``."""
     lineage = imagenet_lineages().get(name)
     return lineage[0] if lineage else " ".join(name.replace("_", " ").split())
+
+
+def plain(name: str) -> str:
+    """Returns what the spellings of a name share, which differ in case, underscores or the encoding of accents."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
+
+
+def as_a_number(name: str) -> str:
+    """Returns a name of digits as a spreadsheet saves it, without the zeros before them. Any other stays."""
+    return (name.lstrip("0") or "0") if name.isdecimal() else name
+
+
+def words_of(name: str) -> list[str]:
+    """Returns the words of a name in lower case, without numbers: ``trainSet_2`` gives ``train`` and ``set``."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def printable(name: object) -> str:

@@ -5,26 +5,27 @@ import json
 import posixpath
 import re
 import threading
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import accumulate, chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nbsupport.photos.checksums import Stamp, bytes_checksum, remembered_checksums, stamp_of
+from nbsupport.photos.checksums import Stamp, file_checksum, remembered_checksums, stamp_of
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.listings import reading
+from nbsupport.photos.columns import LABEL_NAMES
+from nbsupport.photos.corrections import MISREAD_PHOTO
+from nbsupport.photos.listings import Layout, reading
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.photos.reader import UnreadableImage
-from nbsupport.plumbing.errors import InputError
+from nbsupport.photos.splits import PHOTO_WORDS, settled, split_in
+from nbsupport.plumbing.errors import InputError, some
 
-_FILE = re.compile(r"(train|validation|val|test)-\d+-of-(\d+)(-\w+)?\.parquet")
+_SHARD = re.compile(r"-\d+-of-(\d+)")
 _one_reader = threading.Lock()  # or each thread would read the same row group
 
 
@@ -33,6 +34,7 @@ class _Place(NamedTuple):
     group: int
     row: int
     file_size: int
+    column: str  # of the photo's bytes
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class ParquetPhotos(Photos):
         place = self.places[self.keys[index]]
         try:
             with _one_reader:
-                images = _row_group(place.file, place.group, stamp_of(place.file))
+                images = _row_group(place.file, place.group, place.column, stamp_of(place.file))
                 return io.BytesIO(images[place.row].as_py() or b"")
         except (OSError, pa.ArrowException) as error:
             raise UnreadableImage(self.path(index), f"{place.file} is damaged ({error})") from error
@@ -62,12 +64,13 @@ class ParquetPhotos(Photos):
         places = [self.places[self.keys[index]] for index in in_order]
         files = {place.file for place in places}
         stamp_of_file = {file: stamp_of(file) for file in files}
-        names = [f"{place.file.name} {place.group} {place.row}" for place in places]
+        marks = [MISREAD_PHOTO.mark(self.keys[index]) for index in in_order]
+        names = [f"{at.file.name} {at.group} {at.row}{mark}" for at, mark in zip(places, marks, strict=True)]
         stamps = [stamp_of_file[place.file] for place in places]
 
         def read(position: int) -> str:
             try:
-                return bytes_checksum(self.content(in_order[position]).read())
+                return file_checksum(self.content(in_order[position]), MISREAD_PHOTO)
             except UnreadableImage:
                 return ""
 
@@ -76,20 +79,52 @@ class ParquetPhotos(Photos):
 
 
 @lru_cache(4)
-def _row_group(file: Path, group: int, stamp: Stamp | None) -> pa.ChunkedArray:
+def _row_group(file: Path, group: int, column: str, stamp: Stamp | None) -> pa.ChunkedArray:
     """Returns the photos of one row group. ``stamp`` keeps the cache from serving those of a replaced file."""
     with file.open("rb") as content, pq.ParquetFile(content) as parquet:
-        return parquet.read_row_group(group, ["image.bytes"], use_threads=False).flatten()["image.bytes"]
+        return parquet.read_row_group(group, [column], use_threads=False).flatten()[column]
 
 
-def parquet_splits(root: Path) -> dict[str, list[Path]]:
-    """Returns each split's files, in ``root`` or its ``data`` folder; or nothing, for any other layout."""
-    files_of_split: dict[str, list[Path]] = {}
-    for path in sorted([*root.glob("*.parquet"), *root.glob("data/*.parquet")]):
-        if match := _FILE.fullmatch(path.name):
-            split = match[1].replace("validation", "val")
-            files_of_split.setdefault(split, []).append(path)
-    return files_of_split
+def parquet_layout(root: Path, names: list[str]) -> Layout | None:
+    """Returns the layout of those of the files under ``root`` that hold photos, or None if none does."""
+    files = [root / name for name in sorted(names) if name.endswith(".parquet")]
+    files = [file for file in files if _SHARD.search(file.name) or _columns(file).content]
+    if not files:
+        return None
+    words = {
+        file: split_in(file.stem) or (None if file.parent == root else split_in(file.parent.name)) for file in files
+    }
+    meaning = settled(words.values())
+    files_of = defaultdict(list)
+    for file, word in words.items():
+        files_of[meaning[word]].append(file)
+    strays = files_of.pop(None, []) if len(files_of) > 1 else []
+
+    def read(split: str | None) -> Photos:
+        return _open(files_of[split], split, training=files_of.get("train", files_of[split]))
+
+    return Layout("parquet files", list(files_of), read, dict.fromkeys(map(str, strays), "of no split"))
+
+
+class _Columns(NamedTuple):
+    content: str | None
+    name: str | None
+    label: str | None
+    classes: list[str] | None
+
+
+def _columns(file: Path) -> _Columns:
+    """Returns which columns hold what. Photos go by their type; labels by their name or their declared kind."""
+    with reading(file), file.open("rb") as content:
+        schema = pq.read_schema(content)
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        classes_of = {name: each["names"] for name, each in features.items() if "names" in each}
+    leaves = schema.empty_table().flatten().schema
+    binary = [each.name for each in leaves if each.type in (pa.binary(), pa.large_binary())]
+    photo = min(binary, key=lambda name: name.partition(".")[0] not in PHOTO_WORDS, default=None)
+    name = f"{str(photo).partition('.')[0]}.path"
+    label = next((each for each in ["label", *classes_of, *LABEL_NAMES] if each in leaves.names), None)
+    return _Columns(photo, name if name in leaves.names else None, label, classes_of.get(label))
 
 
 class _Row(NamedTuple):
@@ -98,16 +133,35 @@ class _Row(NamedTuple):
     place: _Place
 
 
-def open_parquet(files: list[Path], split: str) -> Photos:
+def _open(files: list[Path], split: str | None, training: list[Path]) -> Photos:
     """Returns the photos under the keys ``<class>/<file>``, without the WordNet id that ImageNet's names end in."""
     folder = files[0].parent
-    _, file_count, _ = _FILE.findall(files[0].name)[0]
-    if len(files) < int(file_count):
-        raise InputError(f"{folder} has {len(files)} of the {int(file_count)} {split} files. Finish the download.")
-    rows = list(chain.from_iterable(map(_rows, files)))
-    if not rows or min(row.label for row in rows) < 0:
+    if others := sorted({str(file.parent) for file in files} - {str(folder)}):
+        raise InputError(f"Both {folder} and {some(others)} have parquet files of one split. Give one of them.")
+    shard = _SHARD.search(files[0].name)
+    if shard and len(files) < int(shard[1]):
+        raise InputError(f"{folder} has {len(files)} of the {int(shard[1])} {split} files. Finish the download.")
+    columns = _columns(files[0])
+    if not columns.content or not columns.label:
+        raise InputError(f"{files[0]} has no column of photos, or none of labels. Call the latter 'label'.")
+    names: list[str] = []
+    values: list[Any] = []
+    places: list[_Place] = []
+    for file in files:
+        table, its_places = _read_labels(file, columns)
+        names += table[columns.name].fill_null("").to_pylist() if columns.name else [""] * len(table)
+        values += table[columns.label].to_pylist()
+        places += its_places
+    if not values or None in values or -1 in values:
         raise InputError(f"The {split} split in {folder} has no labels. Use train or val.")
-    classes = _classes(files[0], rows[0].name, rows[0].label)
+    classes = _declared_classes(columns, names[0], values[0])
+    if classes is None:
+        known = {value for file in training for value in _read_labels(file, columns)[0][columns.label].to_pylist()}
+        if strangers := sorted(map(str, set(values) - known)):
+            raise InputError(f"{folder} has classes that the training split lacks: {some(strangers)}.")
+        label_of = {value: label for label, value in enumerate(sorted(known))}
+        classes, values = list(map(str, label_of)), [label_of[value] for value in values]
+    rows = list(map(_Row, names, values, places))
     plain_keys = [_key(row, classes) for row in rows]
     namesakes = Counter(plain_keys)
     row_of_key = {}
@@ -116,8 +170,7 @@ def open_parquet(files: list[Path], split: str) -> Photos:
         row_of_key[key if is_unique else f"{key}#{number}"] = row
     keys = sorted(row_of_key)
     labels = [row_of_key[key].label for key in keys]
-    places = {key: row.place for key, row in row_of_key.items()}
-    return ParquetPhotos(folder, split, classes, keys, labels, places)
+    return ParquetPhotos(folder, split, classes, keys, labels, {key: row.place for key, row in row_of_key.items()})
 
 
 def _key(row: _Row, classes: list[str]) -> str:
@@ -129,24 +182,26 @@ def _key(row: _Row, classes: list[str]) -> str:
     return f"{class_name}/{stem}{extension}"
 
 
-def _rows(file: Path) -> Iterator[_Row]:
+def _read_labels(file: Path, columns: _Columns) -> tuple[pa.Table, list[_Place]]:
+    """Returns a file's names and labels, and where each of its photos lies."""
     with reading(file), file.open("rb") as content, pq.ParquetFile(content) as parquet:
-        table = parquet.read(["image.path", "label"]).flatten()
-        names = table["image.path"].to_pylist()
-        labels = table["label"].to_pylist()
+        table = parquet.read(list(filter(None, [columns.name, columns.label]))).flatten()
         file_size = file.stat().st_size
-        group_lengths = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-        starts = [0, *accumulate(group_lengths)]
-        for row, (name, label) in enumerate(zip(names, labels, strict=True)):
-            group = bisect_right(starts, row) - 1
-            yield _Row(name or "", int(label), _Place(file, group, row - starts[group], file_size))
+        places = [
+            _Place(file, group, row, file_size, str(columns.content))
+            for group in range(parquet.num_row_groups)
+            for row in range(parquet.metadata.row_group(group).num_rows)
+        ]
+        if pa.types.is_nested(table[columns.label].type):
+            raise InputError(f"{file} has several labels for a photo, and only one is read.")
+    return table, places
 
 
-def _classes(file: Path, name: str, label: int) -> list[str]:
-    """Returns WordNet ids if a photo's name ends in that of its label, and else the names in the file's schema."""
+def _declared_classes(columns: _Columns, name: str, label: object) -> list[str] | None:
+    """Returns WordNet ids if a photo's name ends in that of its label, and else any names in the file's schema."""
+    if not isinstance(label, int):
+        return None
     wnids = list(imagenet_lineages())
     if label < len(wnids) and posixpath.splitext(name)[0].endswith(f"_{wnids[label]}"):
         return wnids
-    with reading(file), file.open("rb") as content:
-        about = json.loads((pq.read_schema(content).metadata or {})[b"huggingface"])
-        return [str(name) for name in about["info"]["features"]["label"]["names"]]
+    return [str(name) for name in columns.classes] if columns.classes else None

@@ -3,11 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.listings import listed_photos, read_columns, reading
+from nbsupport.photos.listings import Layout, listed_photos, read_columns, reading
 from nbsupport.plumbing.errors import InputError
 
 
@@ -107,7 +108,7 @@ def _inaturalist(root: Path, split: str) -> Photos:
     return listed_photos(root, split, list(names.values()), entries)
 
 
-class _Layout(NamedTuple):
+class _DataSet(NamedTuple):
     name: str
     unpacks_to: str
     signs: tuple[str, ...]  # any of these files gives it away
@@ -115,40 +116,33 @@ class _Layout(NamedTuple):
     splits: tuple[str | None, ...] = ("train", "val", "test")  # the papers score on test, so val is that too
 
 
-_LAYOUTS = [
-    _Layout("FGVC-Aircraft", "fgvc-aircraft-2013b", ("data/images_variant_train.txt",), _aircraft),
-    _Layout("Stanford Cars", "stanford_cars", ("devkit/cars_meta.mat",), _cars),
-    _Layout("Flowers-102", "flowers-102", ("imagelabels.mat", "setid.mat"), _flowers),
-    _Layout("Food-101", "food-101", ("meta/train.json",), _food),
-    _Layout("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/trainval.txt",), _pets),
-    _Layout("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/list.txt",), _pets, (None,)),
-    _Layout("Places365", "places365", ("categories_places365.txt",), _places365, ("train", "val")),
-    _Layout("iNaturalist 2018", "inaturalist", ("train2018.json", "val2018.json"), _inaturalist, ("train", "val")),
+_DATA_SETS = [
+    _DataSet("FGVC-Aircraft", "fgvc-aircraft-2013b", ("data/images_variant_train.txt",), _aircraft),
+    _DataSet("Stanford Cars", "stanford_cars", ("devkit/cars_meta.mat",), _cars),
+    _DataSet("Flowers-102", "flowers-102", ("imagelabels.mat", "setid.mat"), _flowers),
+    _DataSet("Food-101", "food-101", ("meta/train.json",), _food),
+    _DataSet("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/trainval.txt",), _pets),
+    _DataSet("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/list.txt",), _pets, (None,)),
+    _DataSet("Places365", "places365", ("categories_places365.txt",), _places365, ("train", "val")),
+    _DataSet("iNaturalist 2018", "inaturalist", ("train2018.json", "val2018.json"), _inaturalist, ("train", "val")),
 ]
 
 
-def open_published(root: Path, split: str | None) -> Photos | None:
-    """Returns the photos, or None if ``root`` is none of these data sets, nor the folder that one was unpacked in.
-
-    One without splits is given whole, with ``split`` None.
-    """
+def published_layout(root: Path) -> Layout | None:
+    """Returns None if ``root`` is none of these data sets, nor the folder that one was unpacked in."""
     layout_of = _recognise(root, inside=False) or _recognise(root, inside=True)
     if not layout_of:
         return None
     if len(layout_of) > 1:
         raise InputError(f"{root} holds several data sets. Give one of: {', '.join(path.name for path in layout_of)}.")
     ((folder, layout),) = layout_of.items()
-    if None in layout.splits:
-        return layout.read(folder, None)
-    if split not in layout.splits:
-        raise InputError(f"{folder} is {layout.name}. Choose one of its labelled splits: {layout.splits}.")
-    return layout.read(folder, split)
+    return Layout(layout.name, layout.splits, partial(layout.read, folder), val_is_test=True)
 
 
-def _recognise(root: Path, inside: bool) -> dict[Path, _Layout]:
+def _recognise(root: Path, inside: bool) -> dict[Path, _DataSet]:
     """Returns the layout of ``root``, or of each data set's folder ``inside`` it. The first that fits counts."""
     layout_of = {}
-    for layout in reversed(_LAYOUTS):
+    for layout in reversed(_DATA_SETS):
         folder = root / layout.unpacks_to if inside else root
         if any((folder / sign).is_file() for sign in layout.signs):
             layout_of[folder] = layout

@@ -1,18 +1,35 @@
 """The one image reader: every stage sees a file upright, in RGB, with 8 bits a channel."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 
+from nbsupport.photos.depth import deep_size, deep_values, eight_bits
 from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 
-EXTENSIONS = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"})
+EXTENSIONS: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".mpo",
+    ".png",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".gif",
+)
+EXTENSIONS += (".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga")
 MAX_PIXELS = 80_000_000
+
+register_heif_opener()
 
 
 class UnreadableImage(InputError):
@@ -27,20 +44,44 @@ class UnreadableImage(InputError):
         return printable(f"Cannot read {self.path}: {self.reason}")
 
 
+def is_photo(name: str) -> bool:
+    """Returns whether a file's extension is that of a format which is read."""
+    return name.lower().endswith(EXTENSIONS)
+
+
+@contextmanager
+def _blamed_on(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage(path, "the file is empty or not an image") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(path, str(error).strip()) from error
+
+
+def check_size(path: Path | str, size: tuple[int, int]) -> None:
+    """Refuses an image that is too large to decode."""
+    width, height = size
+    if width * height > MAX_PIXELS:
+        raise UnreadableImage(path, f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
+
+
 @contextmanager
 def open_image(path: Path | str, content: BinaryIO | None = None) -> Iterator[Image.Image]:
     """Yields the file, not yet decoded. Whatever goes wrong inside the block is reported as this file's fault."""
-    try:
-        with Image.open(content or path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImage(
-                    path, f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels"
-                )
-            yield image
-    except Image.UnidentifiedImageError:
-        raise UnreadableImage(path, "the file is empty or not an image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(path, str(error)) from error
+    with _blamed_on(path), Image.open(content or path) as image:
+        check_size(path, image.size)
+        yield image
+
+
+def read_deep(path: Path | str, file: BinaryIO) -> np.ndarray | None:
+    """Returns the stored values of a photo with more than 8 bits a channel, and None for any other."""
+    with _blamed_on(path):
+        size = deep_size(file)
+        if size is None:
+            return None
+        check_size(path, size)
+        return deep_values(file)
 
 
 def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image:
@@ -48,9 +89,12 @@ def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image
 
     ``content`` stands in for a file that is not on disk, such as an upload.
     """
-    with open_image(path, content) as file:
-        image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion would clip at 255
+    with _blamed_on(path), nullcontext(content) if content else open(path, "rb") as file:
+        if (values := read_deep(path, file)) is not None:
+            return Image.fromarray(eight_bits(values)).convert("RGB")
+        with open_image(path, file) as stored:
+            image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I"):  # grey that is scaled to 16 bits, which Pillow's conversion would clip at 255
             image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
         if "A" in image.getbands() or "transparency" in image.info:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

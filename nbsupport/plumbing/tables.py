@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import atomic
@@ -14,6 +14,13 @@ from nbsupport.plumbing.texts import read_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Sheet(NamedTuple):
+    """The ``header`` as it was typed, and by line number the ``rows``, each with as many cells."""
+
+    header: list[str]
+    rows: dict[int, list[str]]
 
 
 def read_table(
@@ -29,48 +36,76 @@ def read_table(
     """
     other_names = other_names or {}
     columns = required + optional
-    try:
-        lines = io.StringIO(read_text(path), newline="").readlines()
-        start, delimiter, header = _find_header(lines, required, other_names, path)
-        _check_header(header, columns, more, path)
-        reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-        numbered = [(start + 1 + reader.line_num, cells) for cells in reader]
-    except csv.Error as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
+    sheet = read_sheet(path, lambda cells: set(required) <= set(_heading(cells, other_names)))
+    if sheet is None:
+        raise InputError(f"{path} has no header line with the columns: {', '.join(required)}.")
+    header = _heading(sheet.header, other_names)
+    _check_header(header, columns, more, path)
     rows = []
-    for number, padded_cells in numbered:
-        cells = [cell.strip() for cell in padded_cells]
-        if not any(cells) or cells[0].startswith("# ") or _heading(cells, other_names) == header:
-            continue  # blank, a comment, or the header again where two files were joined
-        if any(cells[len(header) :]):
-            raise InputError(f"{path}, line {number} has more cells than the header. Quote text with {delimiter!r}.")
+    for number, cells in sheet.rows.items():
         row = dict.fromkeys(columns, "")
-        row.update(zip(header, cells, strict=False))
-        if empty := [name for name in required if not row[name]]:
-            raise InputError(f"{path}, line {number} has no {empty[0]}.")
-        if broken := [name for name in columns if "\n" in row[name]]:
-            raise InputError(f"{path}, line {number}: the {broken[0]} runs over several lines. Is a quote unclosed?")
+        row.update(zip(header, cells, strict=True))
+        for name in columns:
+            check_cell(path, number, name, row[name], required=name in required)
         rows.append(row)
     return rows
 
 
+def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """Returns the cells from the first line that ``is_header`` on, or None if none of the first twenty is."""
+    text = read_text(path)
+    if text.startswith("PK\x03\x04") or path.suffix.lower() == ".xls":
+        raise InputError(f"{path} is a workbook. Save it as CSV.")
+    lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()  # some programs end a file with that character
+    try:
+        for start, line in enumerate(lines[:20]):
+            delimiter = max(",;\t|", key=re.sub(r'"[^"]*"', "", line).count)
+            header = _cleaned(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            if is_header(header):
+                return Sheet(header, _rows_below(path, lines, start + 1, delimiter, header))
+    except csv.Error as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+    return None
+
+
+def _rows_below(path: Path, lines: list[str], start: int, delimiter: str, header: list[str]) -> dict[int, list[str]]:
+    rows = {}
+    names = list(map(column_name, header))
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    for cells in map(_cleaned, reader):
+        number = start + reader.line_num
+        if not any(cells) or cells[0].startswith("# ") or list(map(column_name, cells)) == names:
+            continue  # blank, a comment, or the header again where two files were joined
+        if any(cells[len(header) :]):
+            raise InputError(f"{path}, line {number} has more cells than the header. Quote text with {delimiter!r}.")
+        rows[number] = cells[: len(header)] + [""] * (len(header) - len(cells))
+    return rows
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    """Returns the cells without invisible marks at their ends, and ``="007"``, which keeps zeros, as ``007``."""
+    stripped = (cell.strip().strip("\ufeff\u200b\u200e\u200f").strip() for cell in cells)
+    return [cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell for cell in stripped]
+
+
+def check_cell(path: Path, number: int, column: str, text: str, required: bool = True) -> None:
+    """Refuses a cell that runs over several lines, or is empty though ``required``."""
+    if required and not text:
+        raise InputError(f"{path}, line {number} has no {column}.")
+    if "\n" in text or "\r" in text:
+        raise InputError(f"{path}, line {number}: the {column} runs over several lines. Is a quote unclosed?")
+
+
+def column_name(heading: str) -> str:
+    """Returns ``file_name`` for ``File name``, and nothing for the heading that pandas gives a column without one."""
+    name = "_".join(heading.lower().replace("-", " ").split())
+    return "" if name.startswith("unnamed:_") else name
+
+
 def _heading(cells: list[str], other_names: Mapping[str, str]) -> list[str]:
     """Returns the cells as columns' names. Another name stands for a column unless that is there too."""
-    names = [re.sub(r"[\s-]+", "_", cell.strip().lstrip("\ufeff").lower()) for cell in cells]
+    names = list(map(column_name, cells))
     return [name if other_names.get(name, name) in names else other_names[name] for name in names]
-
-
-def _find_header(
-    lines: list[str], required: list[str], other_names: Mapping[str, str], path: Path
-) -> tuple[int, str, list[str]]:
-    """Returns the header's line number, its delimiter and its columns."""
-    for number, line in enumerate(lines[:20]):
-        delimiter = max(",;\t|", key=line.count)
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        header = _heading(cells, other_names)
-        if set(required) <= set(header):
-            return number, delimiter, header
-    raise InputError(f"{path} has no header line with the columns: {', '.join(required)}.")
 
 
 def _check_header(header: list[str], known: list[str], more: bool, path: Path) -> None:

@@ -25,7 +25,10 @@ def read_text(path: Path, most_bytes: int | None = None) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if most_bytes is not None and len(content) > most_bytes:
         raise InputError(f"{path} is too large: the limit is {most_bytes:,} bytes.")
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    encodings = ["utf-8", "windows-1252"]
+    if b"\0" in content[:2]:  # UTF-16 without its mark
+        encodings.insert(0, "utf-16le" if content[0] else "utf-16be")
+    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
 
 
 def check_utf8(name: str, text: str) -> None:

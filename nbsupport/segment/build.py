@@ -1,7 +1,7 @@
 """Runs the offline stage over a set of photos, into a store."""
 
 import os
-import zlib
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -13,9 +13,10 @@ import numpy as np
 from PIL import Image
 
 from nbsupport.identity.parts import Identity, identify
-from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.masks import find_masks, read_mask
+from nbsupport.photos.corrections import MISREAD_PHOTO
+from nbsupport.photos.mask_pixels import border_of
+from nbsupport.photos.masks import CocoMasks, MaskFiles, open_masks
 from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
@@ -54,11 +55,11 @@ def build_store(
 ) -> SceneStore:
     """Cuts the object out of every photo, fills the hole, and returns the store at ``path``.
 
-    ``masks`` takes the detector's place: a folder of your own masks, or a function ``find(photo, class_name)`` that
-    returns bool [H, W] or None. ``prompts`` gives the ancestors of classes that WordNet does not know, and ``object``,
-    such as ``"bird"``, says what to cut out for every class. Any other keyword changes one setting of ``preset``, such
-    as ``infill="telea"``; ``infill`` also takes a function ``paint(photo, hole)`` that returns the background.
-    Pictures are uint8 [H, W, 3].
+    ``masks`` takes the detector's place: a folder of your own masks, a COCO file, or a function
+    ``find(photo, class_name)`` that returns bool [H, W] or None. ``prompts`` gives the ancestors of classes that
+    WordNet does not know, and ``object``, such as ``"bird"``, says what to cut out for every class. Any other keyword
+    changes one setting of ``preset``, such as ``infill="telea"``; ``infill`` also takes a function
+    ``paint(photo, hole)`` that returns the background. Pictures are uint8 [H, W, 3].
 
     A rerun does only the photos that are new, changed or were unreadable, and all of them after an edit to one of
     those functions. One with other settings is refused.
@@ -100,7 +101,7 @@ def trace_photos(
 class _Stage:
     """The three steps of a photo: ``read``, ``find`` and ``finish``.
 
-    Masks come from the user's ``mask_files``, from their ``mask_finder``, or else from the detector and the segmenter.
+    Masks come from the user's ``given_masks``, from their ``mask_finder``, or else from the detector and the segmenter.
     """
 
     def __init__(
@@ -120,17 +121,16 @@ class _Stage:
         self.device = pick_device(device)
         self.detecting = masks is None
         self.mask_finder = masks if callable(masks) else None
-        self.mask_folder = Path()
-        self.mask_files: list[Path | None] = []
+        self.given_masks: MaskFiles | CocoMasks | None = None
         if isinstance(masks, str | os.PathLike):
-            self.mask_folder = Path(masks).expanduser().absolute()
-            self.mask_files = find_masks(photos, self.mask_folder)
+            self.given_masks = open_masks(photos, Path(masks).expanduser().absolute(), self.settings.mask_value)
         elif masks is not None and not callable(masks):
             raise InputError(
                 f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
             )
         self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts, object)
         self.function_checksums: dict[str, str] = {}
+        self.has_warned = False
 
     def recorded_settings(self) -> dict[str, Any]:
         """Returns the settings as the store's manifest holds them."""
@@ -175,7 +175,7 @@ class _Stage:
 
     def identities(self, indices: list[int]) -> Iterator[Identity]:
         """Yields what each photo's pixels are made from. Its key never counts, and its class only if it is used."""
-        mask_checksums = self._mask_checksums(indices)
+        mask_checksums = self.given_masks.checksums(indices) if self.given_masks else {}
         for index, photo_checksum in zip(indices, self.photos.checksums(indices), strict=True):
             class_name = self.photos.class_of(index)
             prompts = self.prompts[self.photos.labels[index]] if self.detecting else None
@@ -194,23 +194,16 @@ class _Stage:
                 infill=self.function_checksums.get("infill"),
             )
 
-    def _mask_checksums(self, indices: list[int]) -> dict[int, str]:
-        if not self.mask_files:
-            return {}
-        files = {index: str(self.mask_files[index]) for index in indices if self.mask_files[index]}
-        checksums = file_checksums(self.mask_folder, list(files.values()))
-        return dict(zip(files, checksums, strict=True))
-
     def format_1_source(self, index: int) -> str:
-        """Returns the photo's length and its mask's CRC."""
-        length = self.photos.size(index)
-        mask_file = self.mask_files[index] if self.mask_files else None
-        if mask_file is None:
-            return f"{length}"
+        """Returns the photo's length and its mask's CRC, if that release read both rightly."""
         try:
-            return f"{length} {zlib.crc32(mask_file.read_bytes()):08x}"
-        except OSError:
+            with self.photos.content(index) or self.photos.path(index).open("rb") as file:
+                if MISREAD_PHOTO.test(file):
+                    return "corrected"
+            mask = self.given_masks.format_1_source(index) if self.given_masks else ""
+        except (OSError, UnreadableImage):
             return "unreadable"
+        return f"{self.photos.size(index)}{mask}"
 
     def rows(self, todo: list[int], batch_size: int) -> Iterator[Row | UnreadableImage]:
         """Yields a row for each photo. Threads read and finish photos while the models work on others."""
@@ -229,16 +222,25 @@ class _Stage:
             full_photo, label = self.photos[index]
             photo = capped(full_photo, self.settings.max_side)
             trace = Trace(self.photos.keys[index], label, np.asarray(photo))
-            mask_file = self.mask_files[index] if self.mask_files else None
-            if mask_file:
-                full_mask = read_mask(mask_file, full_photo.size, self.settings.mask_value)
+            full_mask = self.given_masks.read(index, full_photo.size) if self.given_masks else None
+            if full_mask is not None:
+                self._warn_if_inverted(trace.key, full_mask)
                 cover = Image.fromarray(full_mask).convert("L").resize(photo.size, Image.Resampling.BOX)
                 _give_mask(trace, np.asarray(cover) > 127)
-            elif self.mask_files:
-                trace.miss = "it has no mask file"
+            elif self.given_masks:
+                trace.miss = self.given_masks.missing
         except UnreadableImage as error:
             return error
         return trace
+
+    def _warn_if_inverted(self, key: str, mask: np.ndarray) -> None:
+        if not self.has_warned and border_of(mask).all() and not mask.all():
+            self.has_warned = True
+            warnings.warn(
+                f"The mask of {key} covers the photo's whole border, and so may be inverted. If your objects are "
+                "black on white, give mask_value=0.",
+                stacklevel=1,
+            )
 
     def find(self, traces: Iterator[Trace | UnreadableImage], batch_size: int) -> Iterator[Trace | UnreadableImage]:
         """Yields the same traces, with their candidate masks."""

@@ -1,11 +1,10 @@
 """What the detector is asked to find."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nbsupport.photos.names import class_name, imagenet_lineages
+from nbsupport.photos.names import as_a_number, class_name, imagenet_lineages, plain
 from nbsupport.plumbing.checks import checked
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import PathLike
@@ -32,7 +31,7 @@ def class_prompts(
         given = _given_lineages(table, classes)
     prompts = []
     for name in classes:
-        lineage = given.get(_plain(name)) or imagenet_lineages().get(name) or [class_name(name)]
+        lineage = given.get(plain(name)) or imagenet_lineages().get(name) or [class_name(name)]
         generations = range(min(count, len(lineage)))
         prompts.append([_prompt(lineage[generation:], style) for generation in generations])
     return prompts
@@ -44,7 +43,7 @@ def _object_lineages(object: str, classes: Sequence[str]) -> dict[str, list[str]
     name = re.sub(r"(?i)^(a|an|the) ", "", " ".join(words))
     if not name:
         raise InputError(f"object is {object!r}, but should say what to cut out, such as 'bird'.")
-    return {_plain(each): [name] for each in classes}
+    return {plain(each): [name] for each in classes}
 
 
 def _prompt(lineage: Sequence[str], style: str) -> str:
@@ -53,11 +52,6 @@ def _prompt(lineage: Sequence[str], style: str) -> str:
     if ancestors and style == "general":
         return f"{article} {name}, a type of {ancestors[0]}."
     return f"{article} {name}."
-
-
-def _plain(name: str) -> str:
-    """A class as typed in a table need not match its folder in case, underscores or the encoding of accents."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
 
 
 def _rows(table: Lineages) -> list[tuple[str, list[str]]]:
@@ -77,13 +71,14 @@ def _rows(table: Lineages) -> list[tuple[str, list[str]]]:
 
 def _given_lineages(table: Lineages, classes: Sequence[str]) -> dict[str, list[str]]:
     """Returns the table's lineages by plain class name, once it is known to fit the classes."""
-    rows = _rows(table)
+    with_zeros = {as_a_number(name): name for name in classes}
+    rows = [(name if name in classes else with_zeros.get(name, name), lineage) for name, lineage in _rows(table)]
     where = "The prompt table" if isinstance(table, Mapping) else str(table)
     lineages: dict[str, list[str]] = {}
     for name, lineage in rows:
-        if lineages.setdefault(_plain(name), lineage) != lineage:
+        if lineages.setdefault(plain(name), lineage) != lineage:
             raise InputError(f"{where} has two different rows for the class {name!r}. Keep one.")
-    known = {_plain(name) for name in classes}
-    if strangers := [name for name, _ in rows if _plain(name) not in known]:
+    known = {plain(name) for name in classes}
+    if strangers := [name for name, _ in rows if plain(name) not in known]:
         raise InputError(f"{where} names classes that the photos lack: {some(strangers)}. They have: {some(classes)}.")
     return lineages

@@ -50,6 +50,11 @@ def test_own_prompt_table(tmp_path, text):
         assert found == [["a maine coon, a type of cat.", "a cat."], ["a pug."]]
 
 
+def test_a_prompt_table_may_have_lost_a_classes_zeros(tmp_path):
+    (tmp_path / "p.csv").write_text("class,name\n7,spy")
+    assert class_prompts(["007"], "general", 1, tmp_path / "p.csv") == [["a spy."]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

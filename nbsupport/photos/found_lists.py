@@ -1,0 +1,96 @@
+"""Finds the lists that label the photos in a folder, for where there are no class folders."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from nbsupport.photos.columns import LIST_SUFFIXES
+from nbsupport.photos.contents import Contents
+from nbsupport.photos.listings import Part
+from nbsupport.photos.splits import settled, split_in
+from nbsupport.photos.tabled import LIST_FOLDERS, Files, Labelled, keyed, listed_files, not_labelled
+from nbsupport.plumbing.errors import InputError
+
+_MOST_LISTS = 20  # of one kind in a folder: more are notes on single photos
+
+
+class FoundLists:
+    """What the lists say of the ``files`` in the ``unlabelled`` splits, their ``titles``, and the ``faults`` of others.
+
+    A list of ``metadata`` also overrules folders in which it finds several labels, since these are mere batches.
+    """
+
+    def __init__(self, contents: Contents, unlabelled: Collection[str | None]) -> None:
+        self._contents = contents
+        self._unlabelled = unlabelled
+        self.files: Files = {}
+        self.titles: list[str] = []
+        self.faults: list[str] = []
+        for path in self._candidates():
+            if unlabelled or _is_metadata(path):
+                self._read(path)
+            elif path.suffix.lower() != ".txt":
+                contents.passed_over[str(path)] = "not read for labels, since there are class folders"
+
+    def _candidates(self) -> list[Path]:
+        """Returns the files that may be lists: in a split's folder, above it, or in a folder of lists there."""
+        contents = self._contents
+        places = {each for folder in contents.folders.values() for each in (folder, *folder.parents)}
+        places = {place for place in places if place.is_relative_to(contents.root)}
+        places |= {child for place in places for child in place.iterdir() if child.name.lower() in LIST_FOLDERS}
+        paths = [path for place in places for path in place.glob("[!.]*") if path.suffix.lower() in LIST_SUFFIXES]
+        alike = Counter((path.parent, path.suffix) for path in paths)
+        paths = [path for path in paths if alike[path.parent, path.suffix] <= _MOST_LISTS]
+        return sorted(path for path in paths if "submission" not in path.name.lower())  # whose labels are made up
+
+    def _read(self, path: Path) -> None:
+        contents = self._contents
+        photos = contents.files()
+        try:
+            files, title = listed_files(path, [file for file in photos if file.startswith(f"{path.parent}/")] or photos)
+        except InputError as error:
+            if path.suffix.lower() != ".txt":  # which is seldom meant as a list
+                self.faults.append(str(error))
+                fault = str(error).replace(f"{path.parent}/", "").rstrip(".")
+                contents.passed_over[str(path)] = f"giving no labels ({fault})"
+            return
+        if not (_is_metadata(path) and _mixes_labels(files)):
+            files = {file: each for file, each in files.items() if contents.split_of(file) in self._unlabelled}
+        for file, (label, split) in files.items():
+            named = contents.split_of(file) if None not in contents.folders else None
+            labelled = Labelled(label, split or named or split_in(path.stem))
+            known = self.files.setdefault(file, labelled)
+            if known.label != label or (known.split and labelled.split and known.split != labelled.split):
+                raise InputError(f"{path} and another list differ on {file}. Give one list in place of the folder.")
+            self.files[file] = Labelled(label, known.split or labelled.split)
+        if files:
+            contents.passed_over.pop(str(path), None)
+            self.titles.append(title)
+
+    def parts(self) -> dict[str | None, Part]:
+        """Returns each split's photos. If some have a split, those without one are for training."""
+        contents = self._contents
+        contents.passed_over.update(not_labelled(self.files))
+        meaning = settled(each.split for each in self.files.values())
+        if any(meaning):
+            meaning[None] = "train"
+        files_of: dict[str | None, Files] = defaultdict(dict)
+        for file, each in self.files.items():
+            files_of[meaning[each.split]][file] = each
+        parts = {}
+        for split, files in files_of.items():
+            common = Path(os.path.commonpath(list(files)))
+            home = next(filter(common.is_relative_to, contents.folders.values()), contents.root)
+            root, key_of = keyed(home, files)
+            parts[split] = root, [(key_of[file], each.label) for file, each in files.items() if each.label]
+        return parts
+
+
+def _is_metadata(path: Path) -> bool:
+    return "metadata" in path.stem.lower()
+
+
+def _mixes_labels(files: Files) -> bool:
+    folders = {(os.path.dirname(file), each.label) for file, each in files.items()}
+    return len(folders) > len({folder for folder, _ in folders})

@@ -1,0 +1,281 @@
+"""Folders and lists as tools export them, and what is said about them."""
+
+import io
+import json
+import shutil
+import warnings
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pictures import OVAL, labelled, picture, tree
+from scenes import save
+
+from nbsupport import InputError, open_photos
+from nbsupport.photos import archives, summary
+from nbsupport.plumbing.tables import read_table
+
+BOTH = "a:ant b:bee"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "set/ant/a.jpg set/bee/b.jpg",
+        "archive/set/images/ant/a.jpg archive/set/images/bee/b.jpg preview.jpg",
+        "ant/a.jpg bee/b.jpg set/ant/a.jpg set/bee/b.jpg",
+        "ant/images/a.jpg bee/images/b.jpg",
+    ],
+)
+def test_wrappers_are_no_classes(tmp_path, names):
+    assert labelled(open_photos(tree(tmp_path, names, {"notes/README.md": ""}), None)) == BOTH
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [
+        ("ant/a.jpg", ["ant"]),
+        ("set/ant/a.jpg", ["ant"]),
+        ("ant/images/a.jpg", ["ant"]),
+        ("ant/a.jpg ant/b.jpg ant/more/c.jpg", ["ant"]),
+        ("bullet_train/x/a.jpg test_tube/x/b.jpg", ["bullet_train", "test_tube"]),
+        ("train/images/a.jpg bus/images/b.jpg", ["bus", "train"]),
+        ("mask/1.jpg no_mask/1.jpg no_mask/1_mask.jpg", ["mask", "no_mask"]),
+    ],
+)
+def test_what_only_looks_like_a_wrapper_a_split_or_a_mask(tmp_path, names, classes):
+    photos = open_photos(tree(tmp_path, names), None)
+    assert photos.classes == classes and len(photos) == len(names.split())
+
+
+@pytest.mark.parametrize(
+    ("train", "other", "split"),
+    [
+        ("Train Data/{}", "ValSet/{}", "val"),
+        ("trainset/{}", "testset/{}", "test"),
+        ("bugs_train/bugs_train/{}", "bugs_valid/bugs_valid/{}", "val"),
+        ("set/set/TRAIN/{}", "set/set/dev/{}", "val"),
+        ("training_data/train/{}", "training_data/evaluation/{}", "val"),
+        ("train2019/images/{}", "final-test/{}", "test"),
+        ("{}/train", "{}/validation", "val"),
+    ],
+)
+def test_splits_under_other_names(tmp_path, train, other, split):
+    for folder, name, label in [(train, "a", "ant"), (train, "b", "bee"), (other, "c", "ant"), (other, "d", "bee")]:
+        save(tmp_path / folder.format(label) / f"{name}.jpg", picture(name))
+    assert labelled(open_photos(tmp_path, "train")) == BOTH
+    assert labelled(open_photos(tmp_path, split)) == "c:ant d:bee"
+
+
+def test_eval_takes_the_free_split_and_two_folders_for_one_are_refused(tmp_path):
+    tree(tmp_path, "train/ant/a.jpg train/bee/b.jpg train_extra/ant/x.jpg dev/ant/deep/c.jpg eval/Bee/d.jpg")
+    assert [labelled(open_photos(tmp_path, split)) for split in ("train", "val", "test")] == [BOTH, "c:ant", "d:bee"]
+    with pytest.raises(InputError, match="dev, valid could be the val split"):
+        open_photos(tree(tmp_path, "valid/ant/e.jpg"))
+
+
+def test_both_encodings_of_an_accent_are_one_name(tmp_path):
+    tree(tmp_path, "train/be\u0302te/e\u0301.jpg train/b\xeate/b.jpg train/ant/a.jpg val/be\u0302te/c.jpg")
+    assert open_photos(tmp_path, "train").labels == [0, 1, 1] and open_photos(tmp_path, "val").labels == [1]
+    tree(tmp_path, "", {"list.csv": "path,label\ntrain/ant/A.JPG,ant\nval/b\xeate/c.jpg,bee"})
+    assert labelled(open_photos(tmp_path / "list.csv", None)) == "a:ant c:bee"
+
+
+COCO = {
+    "images": [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "b.jpg"}],
+    "categories": [{"id": 1, "name": "ant"}, {"id": 2, "name": "bee"}],
+    "annotations": [
+        {"image_id": image, "category_id": category, "area": area}
+        for image, category, area in [(1, 1, 9), (1, 2, 4), (2, 2, 4)]
+    ],
+}
+TASKS = [
+    {"id": 1, "data": {"image": f"/data/upload/3/0badcafe-{name}.jpg"}, "annotations": [{"result": [{"value": value}]}]}
+    for name, value in [("a", {"choices": ["ant"]}), ("b", {"choices": ["bee"]})]
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.csv", "id,kind\na,ant\nb,bee"),
+        ("labels.csv", "lesion_id,image_id,dx,dx_type,age\n1,a,ant,x,3\n2,b,bee,x,4"),
+        ("labels.csv", "Image list, May\n,Image Name,Class Label\n0,a.JPG,ant\n1,b.jpg,bee"),
+        ("labels.csv", "filename,label\nC:\\Users\\me\\bugs\\a.jpg,ant\nC:\\Users\\me\\bugs\\b.jpg,bee"),
+        ("labels.csv", "choice,id,image\nant,1,/data/local-files/?d=my%20bugs/a.jpg\nbee,2,s3://bugs/b.jpg"),
+        ("labels.tsv", "image\tant\tbee\ty\na\t1.0\t0.0\t0.0\nb\t0.0\t1.0\t0.0"),
+        ("metadata.jsonl", '{"file_name": "pics/a.jpg", "label": "ant"}\n{"file_name": "pics/b.jpg", "label": "bee"}'),
+        ("export.json", json.dumps(TASKS)),
+        ("annotations/instances.json", json.dumps(COCO)),
+    ],
+)
+def test_a_list_opens_by_itself_and_from_its_folder(tmp_path, name, text):
+    tree(tmp_path, "pics/a.jpg pics/b.jpg", {name: text})
+    assert labelled(open_photos(tmp_path / name, None)) == labelled(open_photos(tmp_path, None)) == BOTH
+
+
+@pytest.mark.parametrize(
+    ("names", "files"),
+    [
+        (
+            "train/a.jpg train/b.jpg valid/a.jpg",
+            {
+                "train/_classes.csv": "filename, ant, bee\na.jpg, 1, 0\nb.jpg, 0, 1",
+                "valid/_classes.csv": "filename, bee, Unlabeled\na.jpg, 1, 0",
+            },
+        ),
+        (
+            "train_images/a.jpg train_images/b.jpg val_images/a.jpg test_images/c.jpg",
+            {"train.csv": "id,label\na,ant\nb,bee", "val.csv": "id,label\na,bee", "test.csv": "id,size\nc,3\n"},
+        ),
+        ("x/a.jpg x/b.jpg x/a.png", {"train.csv": "file,y\na.jpg,ant\nb.jpg,bee", "dev.csv": "file,y\na.png,bee"}),
+        ("train/a.jpg train/b.jpg more/a.jpg", {"train.csv": "id,y\na,ant\nb,bee", "val.csv": "id,y\nmore/a,bee"}),
+        ("train/ant/a.jpg train/bee/b.jpg val/a.jpg", {"Val.csv": "Path,ClassId\nval/a.jpg,bee"}),
+        (
+            "one/a.jpg one/b.jpg two/a.jpg",
+            {"metadata.csv": "path,label,is_valid\none/a.jpg,ant,False\none/b.jpg,bee,False\ntwo/a.jpg,bee,True"},
+        ),
+    ],
+)
+def test_lists_in_a_folder_label_its_splits(tmp_path, names, files):
+    tree(tmp_path, names, files)
+    assert [labelled(open_photos(tmp_path, split)) for split in ("train", "val")] == [BOTH, "a:bee"]
+
+
+def test_ids_that_lost_their_zeros_and_made_up_answers(tmp_path):
+    files = {"labels.csv": "id,label\n1,ant\n20,bee", "sample_submission.csv": "id,label\n3,ant"}
+    tree(tmp_path, "train/001.jpg train/020.jpg test/001.jpg test/3.jpg", files)
+    assert open_photos(tmp_path / "labels.csv", None).keys == ["train/001.jpg", "train/020.jpg"]
+    with pytest.raises(InputError, match="no labels"):
+        open_photos(tmp_path, "test")
+
+
+def test_a_missing_photo_is_not_replaced_by_its_namesake(tmp_path):
+    tree(tmp_path, "bee/1.jpg", {"list.csv": "path,label\n/old/ant/1.jpg,ant\n/old/bee/1.jpg,bee"})
+    photos = open_photos(tmp_path / "list.csv", None)
+    assert {photos.class_of(index): photos.path(index).exists() for index in (0, 1)} == {"ant": False, "bee": True}
+
+
+@pytest.mark.parametrize(
+    ("names", "files", "cause"),
+    [
+        ("train/a.jpg test/b.jpg", {}, "no labels"),
+        ("images/a.jpg", {"labels.csv": "file,ant,bee\na.jpg,1,1"}, "labels.csv has no column with one label"),
+        ("train/a.jpg", {"train/metadata.csv": "file_name,text\na.jpg,An ant"}, "metadata.csv has no column"),
+        ("x/a.jpg", {"1.csv": "file,y\na.jpg,ant", "2.csv": "file,y\na.jpg,bee"}, "2.csv and another list differ"),
+        ("images/a.jpg images/a.bmp", {"1.csv": "id,y\na,ant"}, "could be any of"),
+        ("", {"ant/1.dcm": ""}, r"\.dcm"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, names, files, cause):
+    with pytest.raises(InputError, match=cause):
+        open_photos(tree(tmp_path, names, files))
+
+
+@pytest.mark.parametrize(
+    "mask", ["ant/{}_mask.png", "ant/{}-seg2.bmp", "ant/mask_{}.jpg", "ant/{}.png", "masks/ant/{}.png"]
+)
+def test_masks_among_the_photos_are_no_photos(tmp_path, mask):
+    save(tree(tmp_path, "ant/a.jpg bee/b.jpg") / mask.format("a"), OVAL)
+    assert labelled(open_photos(tmp_path, None)) == BOTH
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_opens_and_is_never_stale(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(archives, "user_cache_path", lambda name: tmp_path / "cache")
+    for names, expected in [("set/ant/a.jpg set/bee/b.jpg", BOTH), ("set/bee/c.jpg", f"{BOTH} c:bee")]:
+        archive = shutil.make_archive(tmp_path / "bugs", kind, tree(tmp_path / "source", names))
+        assert labelled(open_photos(archive, None)) == expected
+    with open(archive, "r+b") as file:
+        file.truncate(900)
+    with pytest.raises(InputError, match="Cannot unpack .*bugs"):
+        open_photos(archive, None)
+
+
+def test_a_zip_stays_in_its_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "user_cache_path", lambda name: tmp_path / "cache")
+    with zipfile.ZipFile(tmp_path / "bugs.zip", "w") as file:
+        for name, member in [("a", "ant\\a.jpg"), ("b", "../bee/b.jpg")]:
+            file.write(save(tmp_path / f"{name}.jpg", picture(name)), member)
+    assert labelled(open_photos(tmp_path / "bugs.zip", None)) == BOTH
+
+
+@pytest.mark.parametrize("name", ["{}.parquet", "default/{}/0000.parquet", "plain_text/{}-00000-of-00001.parquet"])
+def test_parquet_files_with_plain_bytes_and_words_for_labels(tmp_path, name):
+    for split, labels in {"train": ["bee", "ant"], "validation": ["bee"]}.items():
+        cells = []
+        for label in labels:
+            picture(split + label).save(content := io.BytesIO(), "PNG")
+            cells.append(content.getvalue())
+        (tmp_path / name.format(split)).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(
+            pa.table({"number": range(len(cells)), "jpg": cells, "category": labels}), tmp_path / name.format(split)
+        )
+    photos = open_photos(tmp_path, "val")
+    assert (photos.classes, photos.labels) == (["ant", "bee"], [1]) and photos[0][0] == picture("validationbee")
+
+
+def test_the_summary_is_printed_once_and_again_after_a_change(tmp_path, capsys):
+    names = "Training/ant/a.jpg Training/ant/b.jpg Training/bee/c.jpg Training/loose.jpg Testing/bee/d.jpg extra/e.jpg"
+    root = tree(tmp_path / "bugs", names, {"labels.csv": "", "Training/bee/f.NEF": "", "Training/Thumbs.db": ""})
+    save(root / "Training/ant/a_mask.png", OVAL)
+    with pytest.warns(UserWarning, match=r"not read: f\.NEF"):
+        for split in ("train", "val", "test"):
+            open_photos(root, split)
+    assert capsys.readouterr().out.splitlines() == [
+        "bugs: class folders in Training/, Testing/",
+        "  2 classes: ant (2), bee (2)",
+        "  train: 2 photos; val: 1 photo, held out of train; test: 1 photo",
+        "  passed over, beside the splits: extra/",
+        "  passed over, in no class folder: loose.jpg",
+        "  passed over, in no format that is read: f.NEF",
+        "  passed over, not read for labels, since there are class folders: labels.csv",
+        "  passed over, taken for masks: a_mask.png",
+    ]
+    (root / "Training/bee/f.NEF").unlink()
+    open_photos(root)
+    assert "2 classes" in capsys.readouterr().out
+
+
+def test_a_photo_that_a_list_leaves_out_is_named(tmp_path, capsys):
+    tree(tmp_path, "x/a.jpg x/b.jpg x/c.jpg x/d.jpg", {"l.csv": "file,ant,bee\nx/a.jpg,1,0\nx/b.jpg,0,1\nx/c.jpg,0,0"})
+    for path in (tmp_path, tmp_path / "l.csv"):
+        assert labelled(open_photos(path, None)) == BOTH
+        said = capsys.readouterr().out
+        assert "without a label: c.jpg" in said and "in no list: d.jpg" in said
+
+
+def test_identical_photos_are_reported_across_splits_and_classes(tmp_path, monkeypatch, capsys):
+    tree(tmp_path, "train/ant/a.jpg train/bee/b.jpg val/ant/c.jpg", {"train/ant/0.jpg": "", "val/bee/0.jpg": ""})
+    shutil.copy(tmp_path / "val/ant/c.jpg", tmp_path / "val/ant/harmless.jpg")
+    with warnings.catch_warnings(action="error"):
+        open_photos(tmp_path)
+    shutil.copy(tmp_path / "train/ant/a.jpg", tmp_path / "val/ant/seen.jpg")
+    shutil.copy(tmp_path / "train/bee/b.jpg", tmp_path / "train/ant/torn.jpg")
+    with pytest.warns(UserWarning, match=r"a.jpg \(train\) = ant/seen.jpg \(val\), ant/torn.jpg \(train\) = bee/b.jpg"):
+        open_photos(tmp_path)
+    monkeypatch.setattr(summary, "MOST_PHOTOS", 3)
+    open_photos(tmp_path)
+    assert "not looked for" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "class\tname\r\n007\tbête, noire\r\n".encode("utf-16-le"),
+        'sep=;\r\n"Class";"Name";\r\n="007";bête, noire;\r\n;;\r\n\x1a'.encode("cp1252"),
+        'Unnamed: 0,class\xa0,name\n0,\u200b007,"bête, noire"'.encode("utf-8-sig"),
+    ],
+)
+def test_a_table_however_a_spreadsheet_saved_it(tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content)
+    (row,) = read_table(tmp_path / "t.csv", ["class"], ["name"])
+    assert (row["class"], row["name"]) == ("007", "bête, noire")
+
+
+def test_a_workbook_is_named_as_one(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.xlsx", "w") as file:
+        file.writestr("xl/workbook.xml", "")
+    with pytest.raises(InputError, match="workbook. Save it as CSV"):
+        read_table(tmp_path / "t.xlsx", ["class"], [])
