@@ -5,8 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from nbsupport.models.adapters import Adapter
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.edits import mark_as_built
 from nbsupport.models.llb_checkpoints import fill_llb, llb_content, restore_llb
@@ -33,8 +35,21 @@ def save_checkpoint(model: Classifier, path: Path, training: Mapping[str, Any]) 
         about.update(about_the_backbone)
     else:
         tensors = model.network.state_dict()
+    if model.adapter != Adapter():
+        about["adapter"] = asdict(model.adapter)
+    if model.has_untrained_head():
+        about["untrained_head"] = True
     about.update(training=training, check=make_check(model))
     write_tensors(path, "checkpoint", VERSION, tensors, about)
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Returns whether the file is ours, or is named like ours and too damaged to tell."""
+    try:
+        with safe_open(path, "pt") as file:
+            return "nbsupport" in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return path.suffix == ".safetensors"
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -49,11 +64,14 @@ def load_checkpoint(path: Path, load: Callable[..., Classifier], network: nn.Mod
     tensors, about = read_checkpoint(path)
     try:
         model = _restore(tensors, about, path, load) if network is None else _fill(network, tensors, about, path)
+        model.adapter = Adapter(**about.get("adapter", {}))
         if "check" in about:  # format 1 has none
             check_reloaded(model, about["check"], path, users_network=network is not None)
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:400]
         raise other_network(path, about["source"]["name"], f"the weights do not fit ({cause})") from error
+    if about.get("untrained_head"):
+        model.mark_new_head()
     trained_on = read_trained_on(path.parent)
     model.trained_on = NO_PHOTOS if trained_on is None else trained_on
     model.training_is_recorded = trained_on is not None
@@ -94,7 +112,7 @@ def _build(source: Mapping[str, Any], path: Path) -> nn.Module:
         mark_as_built(network, source)
         return network
     if source["library"] == "torchvision":
-        return from_torchvision(source["name"], False).network
+        return from_torchvision(source["name"], False, source.get("arguments")).network
     if source["library"] == "transformers":
         from nbsupport.models.huggingface_models import from_source
 

@@ -13,15 +13,17 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as transform
 
 from nbsupport.identity.describing import layer_parts
+from nbsupport.models.adapters import Adapter
 from nbsupport.models.edits import Origin, edited_layers, name_weights
 from nbsupport.models.references import Reference
 from nbsupport.models.tensor_files import checksum
 from nbsupport.models.trained_photos import NO_PHOTOS
 from nbsupport.plumbing.checks import Checked, Positive, Side
+from nbsupport.plumbing.errors import InputError
 
 # A classifier's own attributes. Any other was set by a user, and may change its answers.
 _ATTRIBUTES = {"preprocessing", "classes", "source", "origin", "reference", "cam_layer", "trained_on"}
-_ATTRIBUTES |= {"training_is_recorded", "_backbone_reference", "_backbone_origin"}
+_ATTRIBUTES |= {"adapter", "new_head", "training_is_recorded", "_backbone_reference", "_backbone_origin"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    adapter: Adapter = Adapter()
+    new_head: int | None = None  # the checksum of the weights when a random head was put on them
     origin: Origin | None = None
     trained_on: np.ndarray = NO_PHOTOS  # the checksums of those photos, as far as runs have recorded them
     training_is_recorded: bool = True  # false for a checkpoint without such a record
@@ -113,13 +117,39 @@ class Classifier(nn.Module):
 
     def identity_parts(self) -> dict[str, Any]:
         """Returns all that decides its answers."""
-        return {
+        parts = {
             "source": self.source,
             "classes": self.classes,
             "preprocessing": self.preprocessing,
             "weights": name_weights(self.network, self.origin),
             "edits": self.edits(),
         }
+        return parts if self.adapter == Adapter() else parts | {"adapter": self.adapter}
+
+    def mark_new_head(self) -> None:
+        """Notes that its head is random. It counts as untrained until any weight changes."""
+        self.new_head = self._weights_checksum()
+
+    def has_untrained_head(self) -> bool:
+        return self.new_head is not None and self.new_head == self._weights_checksum()
+
+    def _weights_checksum(self) -> int:
+        network, _ = next(iter(self.built_networks().values()))  # of an LLB model, the backbone
+        return checksum({name: weight.half() for name, weight in network.named_parameters()})
+
+    def check_trained(self) -> None:
+        """Refuses a model whose answers would mean nothing."""
+        name = self.source["name"]
+        if self.has_untrained_head():
+            raise InputError(
+                f"{name} has a new, untrained head for its {len(self.classes)} classes, so its answers are noise. "
+                "Train it first, or leave out classes to keep the pretrained head. For weights of your own, give "
+                "their file as the model, with its architecture."
+            )
+        if not self.classes:
+            raise InputError(f"{name} has no head, so it gives features and no classes. Fine-tune it first.")
+        if len(self.classes) == 1:
+            raise InputError(f"{name} has one class. If its one output tells two apart, name both in classes.")
 
     def valid_reference(self) -> Reference | None:
         """Returns where its weights can be had again, or None if nowhere, or if it was changed since it was loaded."""
@@ -141,5 +171,4 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not images.is_floating_point():
             raise TypeError(f"A classifier takes floats in [0, 1], not {images.dtype}. Divide by 255 first.")
-        output = self.network(self.normalise(images))
-        return getattr(output, "logits", output)  # Hugging Face models wrap theirs
+        return self.adapter.logits(self.network, self.normalise(images), len(self.classes))

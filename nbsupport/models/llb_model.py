@@ -83,6 +83,7 @@ class LLB(Classifier):
             self.source["branch_class"] = branch.__name__
         self.alpha = alpha
         self.trained_on = backbone.trained_on
+        self.new_head = backbone.new_head
         self.cam_layer = f"backbone.blocks.{settings.tap - 1}"  # the last layer that both predictions depend on
         self._backbone_reference = backbone.reference
         self._backbone_origin = backbone.origin
@@ -107,6 +108,7 @@ class LLB(Classifier):
         backbone.reference = self._backbone_reference
         backbone.origin = self._backbone_origin
         backbone.trained_on = self.trained_on
+        backbone.new_head = self.new_head
         return backbone.to(self.device).eval()
 
     def built_networks(self) -> dict[str, tuple[nn.Module, dict[str, Any]]]:

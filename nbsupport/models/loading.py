@@ -1,37 +1,50 @@
 """One way to get a classifier, wherever it comes from."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import torch
+from huggingface_hub import hf_hub_download
 from torch import nn
 
 from nbsupport.models import checkpoints
+from nbsupport.models.adapters import find_adapter
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.descriptions import class_names, for_fractions, square_side
 from nbsupport.models.references import Reference, split_name
 from nbsupport.models.released_files import from_mae, from_moco
+from nbsupport.models.state_dicts import fill_from_file, from_state_dict
 from nbsupport.models.tensor_files import checksum
-from nbsupport.models.timm_models import from_timm
+from nbsupport.models.timm_models import from_timm, from_timm_folder
 from nbsupport.models.torchvision_models import from_torchvision
-from nbsupport.photos.names import imagenet_lineages
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.weights import fetching
+
+_FILE_ENDINGS = (".safetensors", ".pth", ".pt", ".ckpt", ".tar", ".bin")
+_NEEDED = {"size", "mean", "std"}  # of a model that comes without any preprocessing
 
 
+@torch.inference_mode(False)  # tensors that are made in that mode could never be used for attribution
 def load_classifier(
     model: PathLike | nn.Module,
     *,
     pretrained: bool = True,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | Mapping[Any, Any] | None = None,
+    architecture: str | nn.Module | None = None,
     network: nn.Module | None = None,
     **options: Any,
 ) -> Classifier:
     """Returns a classifier in eval mode, with the normalisation, crop and classes that belong to its weights.
 
     ``model`` is a timm name (``resnet50.a1_in1k``), a torchvision name (``torchvision:resnet50.IMAGENET1K_V2``), a
-    Hugging Face name or folder (``google/vit-base-patch16-224``), a file of MAE or MoCo v2 (``mae:<file>``,
-    ``moco:<file>``), one of our checkpoints or its run folder, or an ``nn.Module``.
+    name on the Hugging Face hub or a folder, of transformers or timm (``google/vit-base-patch16-224``), a file of MAE
+    or MoCo v2 (``mae:<file>``, ``moco:<file>``), one of our checkpoints or its folder, or an ``nn.Module``. Any other
+    file of weights needs its ``architecture``: a name of timm or torchvision, or a module to fill.
 
     ``classes`` names the outputs (``"imagenet"`` stands for its 1000 WordNet ids). The options ``size``,
     ``crop_fraction``, ``squash``, ``interpolation``, ``mean`` and ``std`` set the preprocessing; any other goes to
@@ -40,12 +53,17 @@ def load_classifier(
     A checkpoint holds no code. For one of your own network, or of one whose layers you edited, build that again and
     pass it as ``network``: it is filled with the weights, and checked to give the logits of what was saved.
     """
-    changes = {f.name: options.pop(f.name) for f in fields(Preprocessing) if f.name in options}
-    names = None if classes is None else list(imagenet_lineages() if classes == "imagenet" else classes)
+    changes = for_fractions({f.name: options.pop(f.name) for f in fields(Preprocessing) if f.name in options})
+    if "size" in changes:
+        changes["size"] = square_side(changes["size"], "size")
+    names = None if classes is None else class_names(classes)
+    model = _unwrapped(model)
     if network is not None:
-        if isinstance(model, nn.Module) or options or not isinstance(network, nn.Module):
+        if isinstance(model, nn.Module) or options or architecture or not isinstance(network, nn.Module):
             raise InputError("network is a module to fill from a checkpoint: load_classifier(run.folder, network=...).")
         classifier = checkpoints.load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
+    elif architecture is not None:
+        classifier = _from_weights(model, architecture, names, changes, options)
     elif isinstance(model, Classifier) and not (changes or options or names):
         return model.eval()
     elif isinstance(model, str) and _is_timm_name(model):
@@ -58,12 +76,26 @@ def load_classifier(
     elif isinstance(model, nn.Module):
         classifier = model if isinstance(model, Classifier) else _from_module(model, names, changes)
     else:
-        classifier = _from_elsewhere(str(model), pretrained)
-    if names is not None and len(names) != len(classifier.classes):
-        raise InputError(
-            f"{len(names)} classes were named, but {classifier.source['name']} has {len(classifier.classes)}."
-        )
-    return classifier.changed(names, **changes).eval()
+        classifier = _from_elsewhere(str(model), pretrained, changes)
+    return _described(classifier, names, changes).eval()
+
+
+def _described(model: Classifier, names: list[str] | None, changes: dict[str, Any]) -> Classifier:
+    """Returns the model with the classes and preprocessing that were given, if they can be its own."""
+    name, outputs = model.source["name"], len(model.classes)
+    if names is not None and len(names) != outputs and (outputs, len(names)) != (1, 2):  # one logit tells two apart
+        raise InputError(f"{len(names)} classes were named, but {name} has {outputs}.")
+    model = model.changed(names, **changes)
+    is_per_colour = len(set(model.preprocessing.mean)) > 1 or len(set(model.preprocessing.std)) > 1
+    if model.adapter.channels == "grey" and is_per_colour:
+        raise InputError(f"{name} takes one channel, so give one value each for its mean and std.")
+    return model
+
+
+def _unwrapped(model: Any) -> Any:
+    """Returns the classifier inside ``torch.compile`` or ``DataParallel``, and anything else as it is."""
+    inside = model.module if isinstance(model, nn.DataParallel) else getattr(model, "_orig_mod", None)
+    return inside if isinstance(inside, Classifier) else model
 
 
 def _refer(model: Classifier, name: str, options: dict[str, Any] | None = None) -> Classifier:
@@ -73,20 +105,46 @@ def _refer(model: Classifier, name: str, options: dict[str, Any] | None = None) 
 
 
 def _is_timm_name(name: str) -> bool:
-    plain = not set(name.removeprefix("timm/")) & set("/\\:") and not name.endswith((".safetensors", ".pth", ".pt"))
+    plain = not set(name.removeprefix("timm/")) & set("/\\:") and not name.endswith(_FILE_ENDINGS)
     return plain and not Path(name).exists()
 
 
 def _from_module(module: nn.Module, classes: list[str] | None, changes: dict[str, Any]) -> Classifier:
-    if classes is None or not {"size", "mean", "std"} <= changes.keys():
+    if classes is None or not changes.keys() >= _NEEDED:
         raise InputError(
             "A module does not say what it expects. Call load_classifier(module, classes=[...], size=224, "
             "mean=(...), std=(...)); if it takes RGB in [0, 1] as it is, mean is (0, 0, 0) and std (1, 1, 1)."
         )
-    return Classifier(module, Preprocessing(**changes), classes, {"library": "module", "name": type(module).__name__})
+    model = Classifier(module, Preprocessing(**changes), classes, {"library": "module", "name": type(module).__name__})
+    device = next((weight.device for weight in module.parameters()), model.device)
+    model.mean, model.std = model.mean.to(device), model.std.to(device)
+    if device.type != "meta":  # where it has no weights to run with
+        model.adapter = find_adapter(module.eval(), model.preprocessing.size, len(classes), device)
+    return model
 
 
-def _from_elsewhere(name: str, pretrained: bool) -> Classifier:
+def _from_weights(
+    file: Any, architecture: str | nn.Module, names: list[str] | None, changes: dict[str, Any], options: dict[str, Any]
+) -> Classifier:
+    if isinstance(file, nn.Module) or not Path(file).expanduser().is_file():
+        raise InputError(f"architecture goes with a file of weights, and there is no file {file!s:.200}.")
+    path = Path(file).expanduser()
+    if checkpoints.is_checkpoint(path):
+        raise InputError(f"{path} is one of our checkpoints, which knows its architecture. Leave that out.")
+    if names is None:
+        raise InputError(f"{path} does not name its classes. Give classes=[...] (--classes), in its outputs' order.")
+    if isinstance(architecture, nn.Module):
+        fill_from_file(architecture, path)
+        return _from_module(architecture, names, changes)
+    model = from_state_dict(path, architecture, changes.get("size"), options)
+    if changes.keys() >= _NEEDED:
+        return model.changed(**asdict(Preprocessing(**changes)))  # just as the same network gets as a module
+    usual = ", ".join(f"{name}={value}" for name, value in asdict(model.preprocessing).items() if name not in changes)
+    warnings.warn(f"{path} does not say what it expects, so it gets {architecture}'s usual {usual}.", stacklevel=4)
+    return model
+
+
+def _from_elsewhere(name: str, pretrained: bool, changes: dict[str, Any]) -> Classifier:
     if name.startswith("torchvision:"):
         model = from_torchvision(name.removeprefix("torchvision:"), pretrained)
         return _refer(model, name) if pretrained else model
@@ -95,15 +153,36 @@ def _from_elsewhere(name: str, pretrained: bool) -> Classifier:
         path = Path(file).expanduser().resolve()
         model = from_mae(path) if prefix == "mae:" else from_moco(path)
         return _refer(model, f"{prefix}{path}")
-    path = Path(name).expanduser()
-    on_the_hub = len(path.parts) == 2 and not path.parent.exists() and path.suffix != ".safetensors"
+    if name.startswith(("hf-hub:", "hf_hub:")):
+        return _from_configured(name.partition(":")[2], True, pretrained, changes)
+    path = Path(name.removeprefix("local-dir:")).expanduser()
+    if (path / "adapter_config.json").is_file():
+        raise InputError(
+            f"{path} holds a PEFT adapter, such as LoRA, without the model that it changes. Load it with peft, and "
+            "save the whole with merge_and_unload().save_pretrained(folder)."
+        )
+    on_the_hub = len(path.parts) == 2 and not path.parent.exists() and not name.endswith(_FILE_ENDINGS)
     if on_the_hub or (path / "config.json").is_file():
-        from nbsupport.models.huggingface_models import from_huggingface
-
-        name = name if on_the_hub else str(path.resolve())
-        return _refer(from_huggingface(name, True), name) if pretrained else from_huggingface(name, False)
+        return _from_configured(name if on_the_hub else str(path.resolve()), on_the_hub, pretrained, changes)
     path = _checkpoint_path(name)
     return _refer(checkpoints.load_checkpoint(path, load_classifier), str(path.resolve()))
+
+
+def _from_configured(name: str, on_the_hub: bool, pretrained: bool, changes: dict[str, Any]) -> Classifier:
+    """Returns the model of a folder or repository, whose ``config.json`` shows whether it is timm's."""
+    with fetching(name, "Check the name and the connection to huggingface.co, or give a folder that holds the model."):
+        file = Path(hf_hub_download(name, "config.json")) if on_the_hub else Path(name, "config.json")
+        config = json.loads(file.read_bytes())
+        if "architecture" in config:
+            place = f"hf-hub:{name}" if on_the_hub else f"local-dir:{name}"
+            return from_timm_folder(place, config, pretrained, changes.get("size"))
+        from nbsupport.models.huggingface_models import from_huggingface
+
+        has_processor = on_the_hub or any(Path(name).glob("*processor_config.json"))
+        if not has_processor and not changes.keys() >= _NEEDED:
+            raise InputError(f"{name} has no preprocessor_config.json, so give the size, mean and std of its training.")
+        model = from_huggingface(name, pretrained, has_processor, check_crop="size" not in changes)
+    return _refer(model, name, changes) if pretrained else model
 
 
 def _checkpoint_path(name: str) -> Path:
@@ -111,4 +190,9 @@ def _checkpoint_path(name: str) -> Path:
     path = path / checkpoints.NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no checkpoint at {path}. 03_imagenet_training makes one.")
+    if not checkpoints.is_checkpoint(path):
+        raise InputError(
+            f"{path} is not one of our checkpoints, so it does not say which model it is. Call load_classifier(file, "
+            'architecture="resnet18", classes=[...]), or give the flags --architecture and --classes.'
+        )
     return path

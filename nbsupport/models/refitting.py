@@ -23,6 +23,7 @@ def with_classes(model: Classifier, classes: list[str]) -> Classifier:
     network: Any = copy.network
     with rebuilding(network, model.source, copy.source):
         network.reset_classifier(len(classes))
+    copy.mark_new_head()
     return copy
 
 
@@ -38,6 +39,7 @@ def with_head(backbone: Classifier, classes: list[str], weights: Sequence[dict[s
         copy = with_classes(backbone, classes).to(backbone.device).eval()
     for index, head in enumerate(heads_of(copy.network)):
         head.load_state_dict(weights[index % len(weights)])
+    copy.new_head = None
     copy.inherit_reference(backbone, own_head=True)
     return copy
 

@@ -1,17 +1,15 @@
 """The checkpoint files of MAE and MoCo v2, named ``mae:<file>`` and ``moco:<file>``."""
 
-import argparse
 import math
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.timm_models import from_timm
+from nbsupport.models.torch_files import read_torch_file
 from nbsupport.plumbing.errors import InputError, some
-from nbsupport.plumbing.weights import fetching
 
 
 def from_mae(path: Path) -> Classifier:
@@ -45,9 +43,10 @@ def from_moco(path: Path) -> Classifier:
 
 def _read(path: Path, entry: str) -> dict[str, Tensor]:
     remedy = "Download the file from the method's own repository, and give its path after the colon."
-    with fetching(str(path), remedy), torch.serialization.safe_globals([argparse.Namespace]):
-        content = torch.load(path, map_location="cpu", weights_only=True)
-        return content.get(entry, content)
+    content = read_torch_file(path, remedy)
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no dictionary of weights. {remedy}")
+    return content.get(entry, content)
 
 
 def _fill(model: Classifier, weights: dict[str, Tensor], path: Path, interpolation: Any) -> Classifier:

@@ -1,5 +1,7 @@
 """Attribution maps against the grad-cam package, and foreground focus against planted truths."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from planted import classifier, planted_store
 from pytorch_grad_cam import GradCAM, GradCAMPlusPlus
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from torch import nn
-from torchvision.models import SwinTransformer, VisionTransformer
+from torchvision.models import DenseNet, SwinTransformer, VisionTransformer
 from transformers import SwinConfig, SwinForImageClassification, ViTConfig, ViTForImageClassification
 
 from nbsupport import InputError, audit, load_classifier
@@ -110,7 +112,9 @@ def test_integrated_gradients_of_a_linear_model_are_exact_and_one_step_is_held_a
     network.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
     model = load_classifier(network, classes=["a", "b"], size=8, mean=(0.4, 0.5, 0.6), std=(0.2, 0.2, 0.2))
     images, targets = torch.rand(3, 3, 8, 8), torch.tensor([0, 1, 1])
-    found = Attribution(model, ["integrated_gradients"], steps=50)(images, targets)["integrated_gradients"]
+    attribution = Attribution(model, ["integrated_gradients"], steps=50)
+    sizes.clear()  # of the probes
+    found = attribution(images, targets)["integrated_gradients"]
     exact = (model.normalise(images) * network[1].weight[targets].view(3, 3, 8, 8)).abs().sum(1)
     torch.testing.assert_close(found, exact.detach())
     assert sizes == [3] * 50
@@ -145,3 +149,86 @@ def test_focus_finds_a_planted_gaze_and_counts_empty_maps(tmp_path):
     blind = report.table.query("model == 'blind'").set_index("measure")
     assert blind.value["empty_maps_grad_cam"] == 1 and np.isnan(blind.value["focus_grad_cam"])
     assert "9 have an all-zero map" in blind.note["focus_grad_cam"]
+
+
+class Parts(nn.Module):
+    """``head(between(backbone, images))``"""
+
+    def __init__(self, between=lambda backbone, images: backbone(images)):
+        super().__init__()
+        torch.manual_seed(0)
+        self.backbone = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.Tanh(), nn.Conv2d(8, 8, 3, 2), nn.BatchNorm2d(8))
+        self.head, self.between = nn.Linear(8, 2), between
+
+    def forward(self, images):
+        return self.head(self.between(self.backbone, images).mean((2, 3)))
+
+
+def maps_of(network, methods=("grad_cam", "grad_cam_pp", "integrated_gradients")):
+    images = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    maps = Attribution(classifier(network, "ab", size=32), methods, steps=2)(images, torch.arange(2))
+    assert all(each.any() for each in maps.values())
+    return maps
+
+
+@pytest.mark.parametrize(("function", "module"), [(torch.relu_, nn.ReLU), (nn.functional.silu, nn.SiLU)])
+def test_a_map_is_read_after_an_activation_that_is_a_function(function, module):
+    spelt_out = Parts()
+    spelt_out.backbone.append(module())
+    torch.testing.assert_close(maps_of(Parts(lambda backbone, images: function(backbone(images)))), maps_of(spelt_out))
+
+
+def test_densenet_is_read_after_its_last_relu_unless_a_layer_is_named():
+    model = classifier(DenseNet(4, (2, 2), 8, num_classes=2), "ab", size=32)
+    images = torch.rand(1, 3, 32, 32)
+    before = model.network.features(images)
+    assert before.min() < 0
+    torch.testing.assert_close(logits_and_feature_map(model, images)[1], before.relu())
+    model.cam_layer = "features"
+    torch.testing.assert_close(logits_and_feature_map(model, images)[1], before)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [torch.no_grad()(lambda backbone, images: backbone(images)), lambda backbone, images: backbone(images).detach()],
+    ids=["no_grad", "detach"],
+)
+def test_a_backbone_without_gradients_is_explained_like_any_other(between):
+    torch.testing.assert_close(maps_of(Parts(between)), maps_of(Parts()))
+
+
+@pytest.mark.parametrize("method", ["grad_cam", "integrated_gradients"])
+def test_a_step_outside_pytorch_is_refused(method):
+    with pytest.raises(InputError, match="No gradient leads from the logits of Parts"):
+        maps_of(Parts(lambda backbone, images: torch.tensor(backbone(images).detach().numpy())), [method])
+
+
+def test_a_compiled_model_that_has_run_is_explained():
+    compiled = torch.compile(Parts().eval(), backend="eager")
+    compiled(torch.rand(2, 3, 32, 32))
+    torch.testing.assert_close(maps_of(compiled), maps_of(Parts()))
+
+
+def test_probabilities_are_explained_by_the_logits_behind_them():
+    torch.testing.assert_close(maps_of(nn.Sequential(Parts(), nn.Softmax(1))), maps_of(Parts()))
+
+
+def test_half_precision_gives_nearly_the_same_maps():
+    for method, maps in maps_of(Parts().half()).items():
+        expected = maps_of(Parts())[method]
+        torch.testing.assert_close(maps, expected, rtol=0, atol=0.02 * expected.max().item())
+
+
+def test_both_classes_of_one_logit_are_explained():
+    network = Parts(lambda backbone, images: backbone(images).relu())
+    network.head = nn.Linear(8, 1)
+    assert maps_of(network)["integrated_gradients"].flatten(1).any(1).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_model_has_integrated_gradients_but_no_grad_cam():
+    network = nn.Sequential(Parts().backbone, nn.Flatten(), nn.Linear(8 * 7 * 7, 2)).eval()
+    scripted, methods = torch.jit.script(deepcopy(network)), ["integrated_gradients"]
+    torch.testing.assert_close(maps_of(scripted, methods), maps_of(network, methods))
+    with pytest.raises(InputError, match="scripted or traced"):
+        maps_of(scripted)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nbsupport.measure.bias.cam_layers import CamLayer, find_cam_layer
+from nbsupport.measure.bias.gradients import Forward, differentiable, no_gradient, reaches_the_pixels
 from nbsupport.measure.bias.settings import METHODS
 from nbsupport.models.classifier import Classifier
 
@@ -21,21 +22,25 @@ class Attribution:
         self.steps = steps
         needs_layer = "grad_cam" in methods or "grad_cam_pp" in methods
         self.layer = find_cam_layer(model) if needs_layer else None
+        self.forward = differentiable(model)
+        if "integrated_gradients" in methods and not reaches_the_pixels(self.forward, model):
+            raise no_gradient(model, "its pixels")
 
+    @torch.compiler.set_stance("force_eager")  # compiled code would skip the hooks
     def __call__(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        maps = _cams(self.model, self.layer, images, targets) if self.layer else {}
+        maps = _cams(self.model, self.forward, self.layer, images, targets) if self.layer else {}
         if "integrated_gradients" in self.methods:
             # From the mean colour, which is zero to the network. From black, nothing dark could be important.
             baselines = self.model.mean.expand_as(images)
             # One step of the batch at a time, so that memory does not grow with the steps.
-            per_channel = IntegratedGradients(self.model).attribute(
+            per_channel = IntegratedGradients(self.forward).attribute(
                 images.detach(), baselines, targets, n_steps=self.steps, internal_batch_size=len(images)
             )
             maps["integrated_gradients"] = per_channel.abs().sum(1).float()
         return {method: maps[method].detach() for method in self.methods}
 
 
-def _cams(model: Classifier, layer: CamLayer, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
+def _cams(model: Classifier, forward: Forward, layer: CamLayer, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
     """Returns Grad-CAM by captum, and Grad-CAM++, which captum lacks, from the same pass."""
     seen: list[Tensor] = []  # the layer's activations, and then their gradients
 
@@ -45,7 +50,7 @@ def _cams(model: Classifier, layer: CamLayer, images: Tensor, targets: Tensor) -
 
     with layer.tapped(model) as tap:
         tap.register_forward_hook(watch)
-        grad_cam = LayerGradCam(model, tap).attribute(images, targets, relu_attributions=True)
+        grad_cam = LayerGradCam(forward, tap).attribute(images, targets, relu_attributions=True)
     activations, gradients = seen
     squares = gradients**2
     channel_totals = activations.sum((2, 3), keepdim=True)
