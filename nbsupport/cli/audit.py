@@ -2,6 +2,7 @@
 
 import argparse
 
+from nbsupport.cli.model_flags import flagged_model
 from nbsupport.measure import audit
 from nbsupport.show.biases import save_report
 
@@ -11,6 +12,7 @@ _PASSED_ON = (
     "max_photos",
     "draws",
     "focus_photos",
+    "methods",
     "steps",
     "restrict",
     "device",
@@ -22,7 +24,7 @@ _PASSED_ON = (
 
 def run_audit(arguments: argparse.Namespace) -> None:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    models = {name: name for name in arguments.models}
+    models = {name: flagged_model(name, arguments) for name in arguments.models}
     benchmarks = {name: given[name] for name in _BENCHMARKS if name in given}
     options = {name: given[name] for name in _PASSED_ON if name in given}  # the others keep audit's defaults
     report = audit(models, arguments.store, benchmarks=benchmarks, folder=arguments.out, **options)

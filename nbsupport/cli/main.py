@@ -6,7 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from nbsupport.cli.model_flags import add_model_flags
 from nbsupport.plumbing.errors import InputError
+
+_MODEL = "a timm, torchvision or Hugging Face name, a model's folder, or a file of weights"
 
 
 def _option(word: str) -> tuple[str, str]:
@@ -24,6 +27,8 @@ def _parser() -> argparse.ArgumentParser:
     fetch = commands.add_parser("fetch", help="download the weights that those runs need, for nodes without internet")
     demo = commands.add_parser("demo", help="run params/demo, saying first what it will use and for how long")
     audit = commands.add_parser("audit", help="measure classifiers' background, focus, centre and size bias")
+    predict = commands.add_parser("predict", help="label photos with a model, into a CSV file")
+    export = commands.add_parser("export", help="write a model for timm or ONNX, or a store as image folders")
 
     init.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: this one")
     for command in (run, fetch):
@@ -40,6 +45,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--data", metavar="DIR", help="your photos, a folder of data sets, or 'imagenette'")
         command.add_argument("--out", metavar="DIR", type=Path, help="where results go, in place of outputs/<name>")
     _add_audit_arguments(audit)
+    _add_predict_arguments(predict)
+    _add_export_arguments(export)
+    for command in (audit, predict, export):
+        add_model_flags(command)
     for command in (run, demo, audit):
         command.add_argument(
             "--force", action="store_true", help="redo what is done; it is kept until the new is whole"
@@ -61,13 +70,14 @@ def _add_preset_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def _add_audit_arguments(audit: argparse.ArgumentParser) -> None:
-    audit.add_argument("models", nargs="+", metavar="MODEL", help="a timm, torchvision or Hugging Face name, or a run")
+    audit.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
     audit.add_argument("store", type=Path, metavar="STORE", help="a scene store of validation photos")
     audit.add_argument("--out", metavar="DIR", type=Path, default=Path("outputs/audit"), help="default: %(default)s")
     audit.add_argument("--studies", nargs="+", metavar="STUDY", help="some of: background focus centre size")
     audit.add_argument("--max-photos", type=int, metavar="N", help="use at most this many cut-outs")
     audit.add_argument("--draws", type=int, metavar="N", help="composites per cut-out and condition")
     audit.add_argument("--focus-photos", type=int, metavar="N", help="cut-outs for attribution, the slowest study")
+    audit.add_argument("--methods", nargs="+", metavar="NAME", help="of grad_cam grad_cam_pp integrated_gradients")
     audit.add_argument("--steps", type=int, metavar="N", help="steps of Integrated Gradients")
     audit.add_argument("--restrict", action="store_true", help="predict only among the store's classes")
     audit.add_argument("--imagenet9", type=Path, metavar="DIR", help="also score ImageNet-9")
@@ -75,6 +85,28 @@ def _add_audit_arguments(audit: argparse.ArgumentParser) -> None:
     audit.add_argument("--device", help="auto, cuda, mps or cpu")
     audit.add_argument("--processes", type=int, metavar="N", help="how many GPUs share the work")
     audit.add_argument("--batch-size", type=int, metavar="N", help="lower it if memory runs out")
+
+
+def _add_predict_arguments(predict: argparse.ArgumentParser) -> None:
+    predict.add_argument("model", metavar="MODEL", help=_MODEL)
+    predict.add_argument("photos", type=Path, metavar="PHOTOS", help="a photo, or a folder with photos at any depth")
+    predict.add_argument("--out", metavar="FILE", type=Path, required=True, help="gets path,label,probability")
+    predict.add_argument("--device", default="auto", help="auto, cuda, mps or cpu")
+    predict.add_argument("--batch-size", type=int, default=32, metavar="N", help="lower it if memory runs out")
+
+
+def _add_export_arguments(export: argparse.ArgumentParser) -> None:
+    export.add_argument("source", metavar="MODEL|STORE", help=f"{_MODEL}; or a scene store")
+    export.add_argument("--out", metavar="DIR", type=Path, required=True, help="a folder, or a file that ends in .onnx")
+    export.add_argument(
+        "--format",
+        nargs="+",
+        choices=["timm", "onnx", "originals", "cutouts", "masks", "backgrounds", "recombined"],
+        metavar="NAME",
+        help="of a model: timm (default) onnx; of a store: originals cutouts masks backgrounds (default) recombined",
+    )
+    export.add_argument("--draws", type=int, metavar="N", help="recombined samples per cut-out, each of --size pixels")
+    export.add_argument("--seed", type=int, metavar="N", help="of the recombined samples")
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -115,13 +147,22 @@ def main(argv: Sequence[str] | None = None) -> int:
             from nbsupport.cli.audit import run_audit
 
             run_audit(arguments)
+        elif arguments.command == "predict":
+            from nbsupport.cli.predict import run_predict
+
+            run_predict(arguments)
+        elif arguments.command == "export":
+            from nbsupport.cli.export import run_export
+
+            run_export(arguments)
         else:
             _run(arguments)
     except InputError as error:
         print(f"nbsupport: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        advice = "" if getattr(arguments, "force", False) else " The same command continues from here."
+        starts_anew = getattr(arguments, "force", False) or arguments.command in ("predict", "export")
+        advice = "" if starts_anew else " The same command continues from here."
         print(f"nbsupport: interrupted.{advice}", file=sys.stderr)
         return 130
     return 0

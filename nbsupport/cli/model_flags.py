@@ -1,0 +1,50 @@
+"""The flags that say what a model's file does not. ``audit``, ``predict`` and ``export`` share them."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nbsupport.plumbing.errors import InputError
+
+if TYPE_CHECKING:
+    from nbsupport.models import Classifier
+
+_PASSED_ON = ("architecture", "size", "mean", "std", "crop_fraction", "squash", "interpolation")
+
+
+def add_model_flags(command: argparse.ArgumentParser) -> None:
+    flags = command.add_argument_group("what a model's file does not say")
+    flags.add_argument("--architecture", metavar="NAME", help="of a file of weights, as timm or torchvision calls it")
+    flags.add_argument(
+        "--classes", nargs="+", metavar="NAME", help="in the order of the outputs; or a file with one on each line"
+    )
+    flags.add_argument("--size", type=int, metavar="PIXELS", help="the side of its input")
+    flags.add_argument("--mean", nargs="+", type=float, metavar="X", help="of its normalisation: one value, or RGB")
+    flags.add_argument("--std", nargs="+", type=float, metavar="X", help="likewise")
+    flags.add_argument("--crop-fraction", type=float, metavar="X", help="0.875 for a crop of 224 from 256")
+    flags.add_argument("--squash", action=argparse.BooleanOptionalAction, help="resize both sides, not the short one")
+    flags.add_argument("--interpolation", metavar="NAME", help="nearest, bilinear, bicubic or lanczos")
+
+
+def flagged_model(name: str, arguments: argparse.Namespace) -> "Classifier":
+    """Returns the named model, as the flags describe it."""
+    from nbsupport.models import load_classifier
+
+    given = {flag: vars(arguments)[flag] for flag in _PASSED_ON if vars(arguments)[flag] is not None}
+    return load_classifier(name, classes=_classes(arguments.classes), **given)
+
+
+def _classes(words: list[str] | None) -> list[str] | str | None:
+    """Returns the names that were typed. One word is ``imagenet``, a file of names, or names between commas."""
+    from nbsupport.plumbing.texts import read_text
+
+    if words is None or len(words) > 1:
+        return words
+    (word,) = words
+    if word == "imagenet":
+        return word
+    names = read_text(Path(word)).splitlines() if Path(word).suffix == ".txt" else word.split(",")
+    names = [name.strip() for name in names if name.strip()]
+    if len(names) < 2:
+        raise InputError(f"--classes is {word!r}, but should be several names, or a .txt file with one on each line.")
+    return names
