@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ["plumbing", "identity", "photos", "llb", "models", "store", "segment", "recombine", "gpu_renderer", "runs"]
-FOLDERS += ["train", "measure", "show", "cli"]
+FOLDERS += ["train", "export", "measure", "show", "cli"]
 PUBLIC = dict(line.split(": ") for line in (ROOT / "tests" / "public_names.txt").read_text().splitlines())
 
 

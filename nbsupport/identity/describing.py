@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
@@ -75,6 +76,8 @@ class Describer:
             return sorted(self._describe_key(item) for item in value)
         if isinstance(value, PurePath | torch.dtype | torch.device):
             return str(value)
+        if isinstance(value, re.Pattern):
+            return self.describe([value.pattern, value.flags])
         if isinstance(value, bytes | bytearray):
             return hashlib.sha256(value).hexdigest()[:16]
         if isinstance(value, Tensor) and value.is_meta:  # a network that was built without weights

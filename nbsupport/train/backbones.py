@@ -58,6 +58,7 @@ def prepare_backbone(
     backbone = as_timm_vit(model)
     out = Path(output_dir)
     if head == "keep" or (head == "auto" and None not in find_outputs(photos.classes, backbone.classes)):
+        model.check_trained()
         return _keep_outputs(backbone, photos.classes, model.source["name"])
     if head != "finetune":
         run = _fit_head(backbone, photos, out, seed, execution, force)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbsupport.identity.describing import Describer, all_settings, changed_settings
+from nbsupport.models.adapters import Adapter
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.tensor_files import checksum
 from nbsupport.photos.collection import Photos
@@ -65,6 +66,8 @@ def start_weights(model: Classifier, weights: Mapping[str, Any]) -> Any:
 
 def could_tell(model: Classifier) -> bool:
     """Whether the model is one that the release could name: as it was built, or a user's own module."""
+    if model.adapter != Adapter():
+        return False
     return not _has_users_class(model) and (model.source["library"] == "module" or not model.edits())
 
 

@@ -192,11 +192,14 @@ def _explain(explainers: Mapping[str, Attribution], settings: AuditSettings, pho
             results[f"map_{method}"] = maps.cpu()[is_example]
         return results
 
-    return Probe(ask, settings=[settings.methods, settings.steps, settings.restrict], piece=16)
+    layers = [explainer.layer for explainer in explainers.values() if explainer.layer]
+    activations = sorted({layer.activation for layer in layers if layer.activation})  # where Grad-CAM reads
+    return Probe(ask, settings=[settings.methods, settings.steps, settings.restrict, *activations], piece=16)
 
 
 def _subject(name: str, model: Classifier, store: SceneStore, needs_imagenet: bool) -> Subject:
     """Returns the model under audit, once it is known to have all the classes that it will be shown."""
+    model.check_trained()
     outputs = match_outputs(store.classes, model.classes, name)
     if needs_imagenet:
         match_outputs(list(imagenet_lineages()), model.classes, f"The benchmarks need an ImageNet model, but {name}")
