@@ -19,7 +19,7 @@ class Measure:
     """How one row of a report's table is to be read."""
 
     name: str
-    unit: Literal["share", "ratio", "p_value"] = "share"  # a share is shown in percent
+    unit: Literal["share", "ratio", "p_value"] = "share"  # a share is shown in percent; a log-ratio is a ratio
     headline: bool = False  # whether the report's overview shows it
     compares_runs: bool = False  # whether the tables of 09_report show it
     describes_chance: bool = False  # if so, its difference between two models means nothing
@@ -37,10 +37,14 @@ class Answers:
 
     def correctness(self, conditions: Iterable[str]) -> pd.DataFrame:
         """Returns the share of draws that were right, with a row per photo and a column per condition."""
+        return self.per_photo("correct", conditions)
+
+    def per_photo(self, column: str, conditions: Iterable[str]) -> pd.DataFrame:
+        """Returns the mean over the draws of a column of ``predictions``, by photo (rows) and condition."""
         names = list(conditions)
         rows = self.predictions[self.predictions.condition.isin(names)]
-        shares = rows.pivot_table("correct", index="key", columns="condition", observed=True)
-        return shares[names].astype(float)
+        means = rows.pivot_table(column, index="key", columns="condition", observed=True)
+        return means[names].astype(float)
 
 
 @dataclass(frozen=True)
