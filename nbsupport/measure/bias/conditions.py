@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nbsupport.measure.bias.on_grey import GREY, GreyDataset
 from nbsupport.measure.bias.studies.imagenet9 import ImageNet9
+from nbsupport.measure.bias.studies.probes import PlacementProbe
 from nbsupport.measure.bias.studies.study import Benchmark, Study
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.photos.collection import Photos
@@ -68,6 +70,22 @@ class Composites:
 
     def pictures(self, view: Preprocessing) -> "_Rendered":
         return _Rendered(self.dataset(view), self.scenes, self.draws)
+
+
+@dataclass(frozen=True)
+class OnGrey(Composites):
+    """The same with grey in place of each background."""
+
+    def identity_parts(self) -> dict[str, Any]:
+        return {**super().identity_parts(), "backdrop": GREY}
+
+    def dataset(self, view: Preprocessing) -> RecombinedDataset:
+        return GreyDataset(self.store, self.recombination, size=view.size, crop="whole")
+
+    def labels(self, numbers: list[int]) -> Tensor:
+        """Returns the labels of these items' cut-outs."""
+        scenes = self.scenes[np.array(numbers) // self.draws]
+        return torch.from_numpy(self.store.geometry.label[scenes]).long()
 
 
 @dataclass(frozen=True)
@@ -132,8 +150,9 @@ def store_conditions(store: SceneStore, studies: Sequence[Study]) -> dict[str, C
         wanted = study.photos(len(scenes))
         if wanted < len(scenes):
             scenes = store.with_cutouts(wanted)
+        kind = OnGrey if isinstance(study, PlacementProbe) else Composites
         for name, recombination in study.conditions().items():
-            condition = Composites(name, store, recombination, scenes, study.draws(name), study.settings.seed)
+            condition = kind(name, store, recombination, scenes, study.draws(name), study.settings.seed)
             if name in conditions and not _are_same(conditions[name], condition):
                 raise ValueError(f"The study {study.name} and another have different conditions called {name!r}.")
             conditions[name] = condition
