@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from nbsupport.measure.bias.conditions import Condition
+from nbsupport.measure.bias.conditions import Condition, OnGrey
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.plumbing import ranks
@@ -20,6 +20,7 @@ from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.progress import Progress
 
 VERSION = 1
+_LOWEST_LOG_PROBABILITY = -100  # a model may rule a class out, and no mean survives minus infinity
 Results = dict[str, Tensor]
 Folders = dict[tuple[str, str], Path]  # by the names of the subject and the condition
 
@@ -38,6 +39,14 @@ class Subject:
             return logits.argmax(1)
         outputs = torch.tensor(self.outputs, device=logits.device)
         return outputs[logits[:, outputs].argmax(1)]
+
+    def log_probability(self, logits: Tensor, labels: Tensor, restrict: bool) -> Tensor:
+        """Returns that of each image's label in the store, [B]. With ``restrict``, it is among the store's classes."""
+        logits = logits.float().nan_to_num()  # makes the infinite ones finite
+        of_classes = logits[:, self.outputs]
+        total = (of_classes if restrict else logits).logsumexp(1)
+        of_labels = of_classes.gather(1, labels.to(logits.device)[:, None])[:, 0]
+        return (of_labels - total).clamp(min=_LOWEST_LOG_PROBABILITY)
 
 
 @dataclass(frozen=True)
@@ -81,14 +90,20 @@ def checked_logits(subject: Subject, images: Tensor) -> Tensor:
     return logits
 
 
-def classify(restrict: bool) -> Probe:
-    """Returns the probe that finds each picture's ``prediction``, and its probability, the ``confidence``."""
+def classify(restrict: bool, condition: Condition | None = None) -> Probe:
+    """Returns the probe that finds each picture's ``prediction``, and its probability, the ``confidence``.
+
+    For a ``condition`` on grey, it also finds the true class's ``log_probability``.
+    """
 
     def ask(subject: Subject, images: Tensor, masks: Tensor, numbers: list[int]) -> Results:
         logits = checked_logits(subject, images)
         prediction = subject.predict(logits, restrict)
         probabilities = logits.float().softmax(1)
-        return {"prediction": prediction, "confidence": probabilities.gather(1, prediction[:, None])[:, 0]}
+        results = {"prediction": prediction, "confidence": probabilities.gather(1, prediction[:, None])[:, 0]}
+        if isinstance(condition, OnGrey):
+            results["log_probability"] = subject.log_probability(logits, condition.labels(numbers), restrict)
+        return results
 
     return Probe(ask, settings=restrict, piece=512)
 

@@ -89,7 +89,10 @@ def _predictions(condition: Condition, subject: Subject, results: Results) -> pd
         confidence=results["confidence"].numpy(),
         correct=correct,
     )
-    return rows.loc[results["readable"].numpy(), _PREDICTIONS]
+    rows = rows[_PREDICTIONS]
+    if "log_probability" in results:
+        rows = rows.assign(log_probability=results["log_probability"].numpy())
+    return rows[results["readable"].numpy()]
 
 
 def _imagenet9_labels(subject: Subject, classes: list[str]) -> np.ndarray:
