@@ -61,6 +61,8 @@ def audit(
 ) -> Report:
     """Returns the report of some of the studies ``background``, ``focus``, ``centre`` and ``size`` on a store.
 
+    ``centre_probe`` and ``size_probe`` are two more studies, for a few hundred photos. They run only if named.
+
     ``model`` is anything that :func:`load_classifier` takes, or ``{name: model}`` to compare several on the same
     pictures. ``conditions`` adds your own: ``{"tilted": Recombination(...)}`` gives the measures ``accuracy_tilted``
     and ``drop_tilted``. ``benchmarks`` maps ``imagenet9`` and ``counteranimal`` to their folders. ``groups``
@@ -149,7 +151,7 @@ def _classifying(
 ) -> list[Question]:
     """Returns a question for each condition that is classified. A benchmark is never restricted to some classes."""
     classified = [condition for name, condition in composites.items() if name != EXPLAINED]
-    questions = [Question(condition, classify(settings.restrict)) for condition in classified]
+    questions = [Question(condition, classify(settings.restrict, condition)) for condition in classified]
     questions += [Question(condition, classify(restrict=False)) for condition in real_photos]
     return questions
 
