@@ -15,6 +15,7 @@ from nbsupport.measure.bias.studies.study import Study
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
+from nbsupport.show.probes import centre_probe_grids, size_probe_curves
 
 METHOD_NAMES = {"grad_cam": "Grad-CAM", "grad_cam_pp": "Grad-CAM++", "integrated_gradients": "Integrated Gradients"}
 # Title: the accuracy on the usual backgrounds, that on the unusual ones, and the gap between them.
@@ -207,6 +208,8 @@ _FIGURES: dict[str, tuple[str, Callable[[Report], Figure]]] = {
     "focus": ("focus", focus_bars),
     "centre": ("centre", centre_grids),
     "size": ("size", size_curves),
+    "centre_probe": ("centre_probe", centre_probe_grids),
+    "size_probe": ("size_probe", size_probe_curves),
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.bias.studies import background, centre, counteranimal, focus, imagenet9, size
+from nbsupport.measure.bias.studies import background, centre, counteranimal, focus, imagenet9, probes, size
 from nbsupport.measure.bias.studies.own_conditions import own_conditions
 from nbsupport.measure.bias.studies.study import Benchmark, Measure, Study
 from nbsupport.plumbing.checks import with_changes
@@ -19,6 +19,8 @@ BUILT_IN: list[type[Study]] = [
     focus.Focus,
     centre.Centre,
     size.Size,
+    probes.CentreProbe,
+    probes.SizeProbe,
 ]
 
 
@@ -31,7 +33,7 @@ def benchmark_names() -> tuple[str, ...]:
     return tuple(kind.name for kind in BUILT_IN if issubclass(kind, Benchmark))
 
 
-ALL_STUDIES = study_names()
+ALL_STUDIES = ("background", "focus", "centre", "size")  # all of the paper's; the others run only if they are named
 
 
 def audit_settings(studies: Sequence[str] = ALL_STUDIES, **changes: Any) -> AuditSettings:
