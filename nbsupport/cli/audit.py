@@ -29,6 +29,6 @@ def run_audit(arguments: argparse.Namespace) -> None:
     options = {name: given[name] for name in _PASSED_ON if name in given}  # the others keep audit's defaults
     report = audit(models, arguments.store, benchmarks=benchmarks, folder=arguments.out, **options)
     folder = save_report(report, arguments.out)
-    print("In percent (focus: as a ratio), with 95% intervals")
+    print("In percent (focus: as a ratio; a probe's bias and peak: in log-probability), with 95% intervals")
     print(report.overview().to_string())
     print(f"Tables and figures are in {folder}")

@@ -73,7 +73,12 @@ def _add_audit_arguments(audit: argparse.ArgumentParser) -> None:
     audit.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
     audit.add_argument("store", type=Path, metavar="STORE", help="a scene store of validation photos")
     audit.add_argument("--out", metavar="DIR", type=Path, default=Path("outputs/audit"), help="default: %(default)s")
-    audit.add_argument("--studies", nargs="+", metavar="STUDY", help="some of: background focus centre size")
+    audit.add_argument(
+        "--studies",
+        nargs="+",
+        metavar="STUDY",
+        help="default: background focus centre size; also: centre_probe size_probe",
+    )
     audit.add_argument("--max-photos", type=int, metavar="N", help="use at most this many cut-outs")
     audit.add_argument("--draws", type=int, metavar="N", help="composites per cut-out and condition")
     audit.add_argument("--focus-photos", type=int, metavar="N", help="cut-outs for attribution, the slowest study")

@@ -17,6 +17,7 @@ from nbsupport.show.exports import as_markdown, save_tables
 from nbsupport.show.llb_results import sweep_curves
 from nbsupport.show.maps import centroid_maps, changed_photos, class_photos, pair_panels, patch_panels
 from nbsupport.show.objects import class_histograms, object_galleries, object_maps, object_statistics
+from nbsupport.show.probes import centre_probe_grids, size_probe_curves
 from nbsupport.show.recombination_widget import recombination_widget
 from nbsupport.show.review import evidence_plot, review_widget
 from nbsupport.show.samples import sample_sheet, schedule_plot
@@ -34,6 +35,7 @@ __all__ = [
     "backgrounds_alone",
     "bias_widget",
     "centre_grids",
+    "centre_probe_grids",
     "centroid_maps",
     "changed_photos",
     "class_histograms",
@@ -62,6 +64,7 @@ __all__ = [
     "save_tables",
     "schedule_plot",
     "size_curves",
+    "size_probe_curves",
     "store_statistics",
     "study_sheet",
     "sweep_curves",
