@@ -10,6 +10,7 @@ from nbsupport.measure.bias.studies.by_group import WORST, group_accuracies
 from nbsupport.measure.intervals import Estimate, bootstrap_means, lowest, summary
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
+from nbsupport.models.fast_passes import FastPasses
 from nbsupport.models.matching import match_outputs
 from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
@@ -83,8 +84,9 @@ def right_answers(model: Classifier, photos: Photos, cache: Cache, device: torch
 
     @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
+        logits_of = FastPasses(model)
         for batch in cache.read(photos, model.preprocessing, model.device, indices):
-            answers = model(batch["images"] / 255).argmax(1).cpu()
+            answers = logits_of(batch["images"] / 255).argmax(1).cpu()
             yield {"index": batch["index"], "right": answers == outputs[batch["label"]]}
 
     home = model.device

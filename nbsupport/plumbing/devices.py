@@ -10,6 +10,7 @@ from nbsupport.plumbing.checks import checked
 from nbsupport.plumbing.errors import InputError
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+PRECISION = "NBSUPPORT_PRECISION"  # in the environment: float32 makes all inference exact
 _FOR_CUDA_12 = "From driver 525 on, the build for CUDA 12 works: pip install torch==2.9.1 torchvision==0.24.1."
 
 
@@ -72,6 +73,19 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     """Returns the context in which a model computes at that precision."""
     mixed = dtype != torch.float32
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+
+
+def fast_type(device: torch.device) -> torch.dtype:
+    """Returns the type for inference: 16 bits where the hardware has them, unless ``NBSUPPORT_PRECISION`` names one."""
+    name = checked(PRECISION, os.environ.get(PRECISION) or "auto", Precision)
+    if name == "auto" and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return pick_precision(device, name)
+
+
+def fast_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Returns the context for inference at that type. :class:`FastPasses` first checks that a model can take it."""
+    return autocast(device, fast_type(device))
 
 
 def pick_workers(device: torch.device, workers: int | None = None) -> int:

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import AutoTokenizer, OwlViTForObjectDetection
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from nbsupport.plumbing.devices import fast_precision
 from nbsupport.plumbing.weights import fetching, from_hub
 from nbsupport.segment.detections import HUB_REMEDY, Detection, model_input, select_boxes
 from nbsupport.segment.settings import Segmentation
@@ -29,7 +30,8 @@ class OwlVit:
         pixels = [
             model_input(photo, size, self.device, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, "bicubic") for photo in photos
         ]
-        grid = self.model.image_embedder(torch.stack(pixels), interpolate_pos_encoding=True)[0]
+        with fast_precision(self.device):  # the heads stay in float32: 16 bits would round the boxes by pixels
+            grid = self.model.image_embedder(torch.stack(pixels), interpolate_pos_encoding=True)[0].float()
         features = grid.flatten(1, 2)
         boxes = self.model.box_predictor(features, grid, interpolate_pos_encoding=True)
         return [self._detect(photos[i], prompts[i], features[i], boxes[i]) for i in range(len(photos))]

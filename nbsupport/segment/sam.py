@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import Sam2Config, Sam2Model, SamModel
 
+from nbsupport.plumbing.devices import fast_precision
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.weights import fetching, from_hub
 from nbsupport.segment.detections import HUB_REMEDY, model_input
@@ -41,12 +42,13 @@ class Sam:
         return [max(1, int(side * self.size / max(photo.shape[:2]) + 0.5)) for side in photo.shape[:2]]
 
     def _embed(self, pixels: Tensor) -> list[Any]:
-        return list(self.model.get_image_embeddings(pixels).split(1))
+        return list(self.model.get_image_embeddings(pixels).float().split(1))
 
     def __call__(self, photos: Sequence[np.ndarray], boxes: Sequence[np.ndarray]) -> list[np.ndarray]:
         inputs = [model_input(photo, self._shape(photo), self.device) for photo in photos]
         padded = [F.pad(image, (0, self.size - image.shape[2], 0, self.size - image.shape[1])) for image in inputs]
-        embeddings = self._embed(torch.stack(padded))
+        with fast_precision(self.device):
+            embeddings = self._embed(torch.stack(padded))
         return [self._masks(photos[i], boxes[i], embeddings[i]) for i in range(len(photos))]
 
     def _masks(self, photo: np.ndarray, boxes: np.ndarray, embedding: Any) -> np.ndarray:
@@ -97,5 +99,5 @@ class Sam2(Sam):
 
     def _embed(self, pixels: Tensor) -> list[Any]:
         levels = self.model.get_image_embeddings(pixels)
-        photos_of_levels = [level.split(1) for level in levels]
+        photos_of_levels = [level.float().split(1) for level in levels]
         return [list(levels_of_photo) for levels_of_photo in zip(*photos_of_levels, strict=True)]

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.fast_passes import FastPasses
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing import ranks
@@ -99,8 +100,9 @@ class Top1:
         if not len(self.photos):
             return {"accuracy": math.nan, "evaluated": 0}
         counts = torch.zeros(2, dtype=torch.int64)
+        logits_of = self.model if self.execution.precision == "float32" else FastPasses(self.model)
         for batch in self._batches:
-            guesses = self.model(batch.images.to(self.model.device) / 255).argmax(1).cpu()
+            guesses = logits_of(batch.images.to(self.model.device) / 255).argmax(1).cpu()
             counts += torch.tensor([(guesses == batch.labels).sum(), len(guesses)])
         right, evaluated = ranks.total(counts).tolist()
         if not evaluated:

@@ -99,15 +99,14 @@ def train_llb(
 
     trained_on = joined(main.trained_on, samples.photos)
     unseen = unseen_photos(validation, trained_on)
+    scored = BackbonePasses(main.backbone, unseen, branches.taps, cache)
     if choosing is validation:
         judges: Photos | None = unseen
+        judged = scored
     else:  # the backbone may have seen the held-out photos, which only favours it; the branch must not have
         judges = choosing and unseen_photos(choosing, samples.photos, "held-out")
-    validate = LlbValidation(
-        branches,
-        scored=BackbonePasses(main.backbone, unseen, branches.taps, cache),
-        choosing=BackbonePasses(main.backbone, judges, branches.taps, cache) if judges else None,
-    )
+        judged = BackbonePasses(main.backbone, judges, branches.taps, cache) if judges else scored
+    validate = LlbValidation(branches, scored, choosing=judged if judges else None)
 
     files = branch_files(list(models))
 

@@ -23,10 +23,14 @@ class LlbValidation:
         self.given_alphas = [model.alpha for model in branches.models.values()]
 
     def __call__(self) -> dict[str, float]:
-        chosen = self._best_alphas(self.choosing) if self.choosing else self.given_alphas
+        chosen = self.given_alphas
+        if self.choosing:
+            sums = self._sums(self.choosing, dict.fromkeys(self.branches.models, ALPHAS))
+            chosen = self._best_alphas(sums)
         self.branches.alphas.copy_(torch.tensor(chosen))
         alphas = self.branches.alpha_by_name()
-        sums = self._sums(self.scored, {name: [0, alpha, 1] for name, alpha in alphas.items()})
+        if self.scored is not self.choosing:
+            sums = self._sums(self.scored, {name: [0, alpha, 1] for name, alpha in alphas.items()})
 
         def accuracy(name: str, alpha: float) -> float:
             right, _, count = sums[name, alpha]
@@ -43,9 +47,8 @@ class LlbValidation:
         metrics["evaluated"] = int(sums[main, 1][2])
         return metrics
 
-    def _best_alphas(self, photos: BackbonePasses) -> list[float]:
+    def _best_alphas(self, sums: Sums) -> list[float]:
         """Returns each branch's most accurate alpha. Few photos leave ties, which the likelihood breaks."""
-        sums = self._sums(photos, dict.fromkeys(self.branches.models, ALPHAS))
         best = []
         for name in self.branches.models:
             _, alpha = max((sums[name, alpha].tolist(), alpha) for alpha in ALPHAS)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from nbsupport.identity import reuse
 from nbsupport.identity.parts import Identity, identify
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.fast_passes import FastPasses
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing import ranks
@@ -130,15 +131,18 @@ def feature_rows(model: Classifier, photos: Photos, cache: Cache) -> Rows:
 
     @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
+        passes = FastPasses(model)
         for batch in cache.read(photos, model.preprocessing, model.device, indices):
             images = batch.pop("images") / 255
-            batch["features"] = _features(model, images).float()
+            with passes.precision(images):
+                batch["features"] = final_features(model, images).float()
             yield batch
 
     return cache.rows("features", model.eval(), photos, batches, model.device)
 
 
-def _features(model: Classifier, images: Tensor) -> Tensor:
+def final_features(model: Classifier, images: Tensor) -> Tensor:
+    """Returns what enters the model's head, [B, width]."""
     network: Any = model.network
     if not model.classes:
         return model(images)
@@ -157,7 +161,7 @@ def _features(model: Classifier, images: Tensor) -> Tensor:
 class BackbonePasses:
     """A backbone's ``tap_<block>``, ``logits`` and ``features`` for some photos: from the cache, if they fit it.
 
-    The tokens stay in float32, and so are exact. ``half`` keeps them in float16, whatever their size.
+    The tokens are kept in float32. ``half`` keeps them in float16, whatever their size.
     """
 
     def __init__(self, backbone: Classifier, photos: Photos, taps: Sequence[int], cache: Cache, half: bool = False):
@@ -195,10 +199,13 @@ class BackbonePasses:
     @torch.no_grad()
     def _compute(self, indices: range) -> Iterator[Tensors]:
         model = self.backbone
+        passes = FastPasses(model)
         for batch in self.cache.read(self.photos, model.preprocessing, model.device, indices):
-            output = run_whole(model.network, model.normalise(batch.pop("images") / 255), self.taps)
+            images = batch.pop("images") / 255
+            with passes.precision(images):
+                output = run_whole(model.network, model.normalise(images), self.taps)
             for block, tokens in output.tokens.items():
-                batch[f"tap_{block}"] = tokens.half() if self.half else tokens
-            batch["logits"] = output.logits
-            batch["features"] = output.features
+                batch[f"tap_{block}"] = tokens.half() if self.half else tokens.float()
+            batch["logits"] = output.logits.float()
+            batch["features"] = output.features.float()
             yield batch

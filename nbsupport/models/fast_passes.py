@@ -1,0 +1,45 @@
+"""Runs a model in 16 bits, once a few pictures have shown that its outputs stay the same."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nbsupport.plumbing.devices import fast_precision, fast_type
+
+_FEWEST_WEIGHTS = 3_000_000  # a smaller model gains nothing
+_PICTURES = 4
+_TOLERANCE = 0.05  # of the outputs' spread; rounding moves those of a ResNet or a ViT by 0.01 to 0.02
+
+
+class FastPasses:
+    """``with passes.precision(images):`` is the context for a pass of ``model``. The first pictures decide for all."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self._holds: bool | None = None
+
+    def precision(self, images: Tensor) -> AbstractContextManager[Any]:
+        if self._holds is None:
+            self._holds = self._outputs_hold(images[:_PICTURES])
+        return fast_precision(images.device) if self._holds else nullcontext()
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Returns the model's outputs, in float32."""
+        with self.precision(images):
+            return self.model(images).float()
+
+    @torch.no_grad()
+    def _outputs_hold(self, images: Tensor) -> bool:
+        is_small = sum(weight.numel() for weight in self.model.parameters()) < _FEWEST_WEIGHTS
+        if is_small or fast_type(images.device) == torch.float32:
+            return False
+        exact = self.model(images).float()
+        try:
+            with fast_precision(images.device):
+                fast = self.model(images).float()
+        except (RuntimeError, TypeError):  # a layer that has no 16-bit form
+            return False
+        spread = (exact - exact.mean(1, keepdim=True)).norm()
+        return bool((fast - exact).norm() <= _TOLERANCE * spread)
