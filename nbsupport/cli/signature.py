@@ -10,6 +10,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from nbsupport.photos.columns import LIST_SUFFIXES
 from nbsupport.photos.folders import files_under
 from nbsupport.photos.tabled import read_photo_table
 from nbsupport.plumbing.errors import InputError
@@ -44,7 +45,7 @@ def _files_behind(path: Path) -> Iterator[Path]:
     for folder in run_folders(path):
         yield folder / records.NAME
         yield from sorted(folder.rglob("*.safetensors"))
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() in LIST_SUFFIXES:
         with suppress(InputError):  # the table may list something other than photos
             root, splits = read_photo_table(path)
             for entries in splits.values():

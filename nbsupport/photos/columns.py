@@ -26,6 +26,7 @@ _LABEL_WORDS = {"label", "labels", "class", "classes", "classid", "classname", "
 _SPLIT_NAMES = ("set", "subset", "data_set", "dataset", "partition", "usage", "phase", "stage")
 _NO_LABELS = {"", "id", "index", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"}
 _NO_LABELS |= {"width", "height", "fold", "text", "caption", "prompt", "description"}
+_COCO_LABEL = "each photo's largest category"
 _YES = ("1", "1.0", "true")
 _NO = ("0", "0.0", "false", "")
 
@@ -40,13 +41,23 @@ class Listed(NamedTuple):
 
 def read_list(path: Path) -> tuple[list[Listed], str]:
     """Returns the rows of a CSV or JSON file, and in words where the labels are from."""
-    if path.suffix.lower() not in (".json", ".jsonl"):
-        return _Columns(path, _csv_sheet(path)).rows()
-    content = _json_lines(path) if path.suffix.lower() == ".jsonl" else read_json(path)
-    if is_coco(content):
-        rows = [Listed(image.name, composed(image.main_category()), None) for image in coco_images(path, content)]
-        return rows, "each photo's largest category"
-    return _Columns(path, _json_sheet(path, content)).rows()
+    columns = Columns(path)
+    paths = columns.take_paths()
+    splits = columns.take_splits()
+    labels, source = columns.take_labels()
+    return list(map(Listed, paths, map(composed, labels), splits)), source
+
+
+def _sheet_of(path: Path) -> Sheet:
+    if path.suffix.lower() == ".jsonl":
+        return _json_sheet(path, _json_lines(path))
+    if path.suffix.lower() != ".json":
+        return _csv_sheet(path)
+    content = read_json(path)
+    if not is_coco(content):
+        return _json_sheet(path, content)
+    rows = [[image.name, image.main_category()] for image in coco_images(path, content)]
+    return Sheet(["path", _COCO_LABEL], dict(enumerate(rows, 1)))
 
 
 def _csv_sheet(path: Path) -> Sheet:
@@ -91,22 +102,17 @@ def _leaves(value: Any, name: str = "") -> dict[str, str]:
     return leaves
 
 
-class _Columns:
-    """Each choice takes its column away from those that are left. Columns go by their position."""
+class Columns:
+    """The ``cells`` of a list, by the position of their column. Each choice takes its column from those ``left``."""
 
-    def __init__(self, path: Path, sheet: Sheet) -> None:
+    def __init__(self, path: Path) -> None:
+        sheet = _sheet_of(path)
         if not sheet.rows:
             raise InputError(f"{path} lists no photo.")
         self.path = path
         self.sheet = sheet
         self.cells = list(zip(*sheet.rows.values(), strict=True))
         self.left = {column: column_name(heading) for column, heading in enumerate(sheet.header)}
-
-    def rows(self) -> tuple[list[Listed], str]:
-        paths = self._paths()
-        splits = self._splits()
-        labels, source = self._labels()
-        return list(map(Listed, paths, map(composed, labels), splits)), source
 
     def _take(self, role: str, *tests: Callable[[int, str], object]) -> int | None:
         """Returns the column that passes the earliest test, given its position and name."""
@@ -130,7 +136,7 @@ class _Columns:
     def _words(self, column: int) -> set[str]:
         return set(words_of(self.sheet.header[column]))
 
-    def _paths(self) -> Sequence[str]:
+    def take_paths(self) -> Sequence[str]:
         column = self._take(
             "path",
             lambda _, name: name == "path",
@@ -143,7 +149,7 @@ class _Columns:
         )
         return self._checked("path", column or 0)
 
-    def _splits(self) -> Sequence[str | None]:
+    def take_splits(self) -> Sequence[str | None]:
         if (flags := self._take("split", lambda _, name: name in ("is_valid", "is_val"))) is not None:
             return ["val" if text.lower() in _YES else "train" for text in self.cells[flags]]
         column = self._take(
@@ -163,8 +169,13 @@ class _Columns:
                 raise InputError(f"{self.path}, line {number}: {unknown_name('split', text, ['train', 'val', 'test'])}")
         return [split_of[text] for text in self.cells[column]]
 
-    def _labels(self) -> tuple[Sequence[str], str]:
-        column = self._take("label", lambda _, name: name == "label", lambda _, name: name in _USUAL_LABEL_NAMES)
+    def take_named_label(self) -> int | None:
+        """Returns the column whose name leaves no doubt that it is the label."""
+        return self._take("label", lambda _, name: name == "label", lambda _, name: name in _USUAL_LABEL_NAMES)
+
+    def take_labels(self) -> tuple[Sequence[str], str]:
+        """Returns the labels, which are empty for photos without one, and in words where they are from."""
+        column = self.take_named_label()
         self.left = {each: name for each, name in self.left.items() if name not in _NO_LABELS or self._is_ticks(each)}
         if column is None and (labels := self._ticked()):
             return labels, "a column per class"
@@ -182,6 +193,8 @@ class _Columns:
             )
         if several := [text for text in self.cells[column] if text.startswith(('{"', '["', "['"))]:
             raise InputError(f"{self.path} has several labels for a photo, as in {several[0]:.80}. Keep one.")
+        if self.sheet.header[column] == _COCO_LABEL:  # a photo without annotations has none
+            return self.cells[column], _COCO_LABEL
         return self._checked("label", column), f"column {self.sheet.header[column]!r}"
 
     def _repeats(self, column: int) -> bool:

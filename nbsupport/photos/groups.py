@@ -1,21 +1,21 @@
 """Which group each photo belongs to, such as the waterbirds on land. Groups are only ever scored, never trained on."""
 
 import os
-import unicodedata
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.folders import SPLITS
-from nbsupport.photos.tabled import _OTHER_NAMES
+from nbsupport.photos.columns import Columns
+from nbsupport.photos.tails import composed, parts_of
 from nbsupport.plumbing.errors import InputError, some, unknown_name
-from nbsupport.plumbing.tables import read_table
+from nbsupport.plumbing.tables import column_name
 
 MOST_GROUPS = 50
-_NO_GROUPS = ("path", "label", "split", "")
 Groups = dict[str, str]  # a photo's key -> the name of its group
 Parts = tuple[str, ...]  # of a path
 
@@ -59,38 +59,42 @@ def groups_of(photos: Photos, table: Path, column: str | None = None, checksums:
 
 def _read_rows(table: Path, column: str | None) -> dict[str, list[_Row]]:
     """Returns the rows that have a value, by their file's name without its extension."""
-    cells_of_rows = read_table(table, ["path"], [], other_names=_OTHER_NAMES, more=True)
-    columns = _chosen_columns(list(dict.fromkeys(name for cells in cells_of_rows for name in cells)), column, table)
+    columns = Columns(table)
+    paths = columns.take_paths()
+    splits: Sequence[str | None] = [None] * len(paths)
+    with suppress(InputError):  # splits only tell namesakes apart, so they may have any names
+        splits = columns.take_splits()
+    chosen = [columns.cells[position] for position in _chosen_columns(columns, column)]
     rows = defaultdict(list)
-    for cells in cells_of_rows:
-        if all(cells.get(name) for name in columns):
-            listed = os.path.expanduser(cells["path"].replace("\\", "/"))
-            value = unicodedata.normalize("NFC", ", ".join(cells[name] for name in columns))
-            row = _Row(table.parent / listed, _parts(listed), SPLITS.get(cells.get("split", "").lower()), value)
-            rows[row.parts[-1] if row.parts else ""].append(row)
+    for path, split, *cells in zip(paths, splits, *chosen, strict=True):
+        if all(cells):
+            listed = os.path.expanduser(path.replace("\\", "/"))
+            row = _Row(table.parent / listed, _parts(listed), split, composed(", ".join(cells)))
+            rows[row.parts[-1]].append(row)
     return rows
 
 
-def _chosen_columns(present: list[str], column: str | None, table: Path) -> list[str]:
-    if column is not None:
-        if column_name(column) not in present:
-            raise InputError(f"{table}: {unknown_name('column', column, filter(None, present))}")
-        return [column_name(column)]
-    columns = ["group"] if "group" in present else [name for name in present if name not in _NO_GROUPS]
-    if not columns:
-        raise InputError(f"{table} gives no groups. It needs rows with a path and one more column, such as place.")
-    return columns
-
-
-def column_name(text: str) -> str:
-    return "_".join(text.lower().replace("-", " ").split())
+def _chosen_columns(columns: Columns, wanted: str | None) -> list[int]:
+    """Returns the positions of the columns that make the groups."""
+    names = list(map(column_name, columns.sheet.header))
+    name = column_name("group" if wanted is None else wanted)
+    if names.count(name) > 1:
+        raise InputError(f"{columns.path} has several columns called {name}. Keep one.")
+    if name in names:
+        return [names.index(name)]
+    if wanted is not None:
+        raise InputError(f"{columns.path}: {unknown_name('column', wanted, filter(None, names))}")
+    columns.take_named_label()
+    others = [position for position, other in columns.left.items() if other]
+    if not others:
+        raise InputError(f"{columns.path} gives no groups. It needs a path and one more column, such as place.")
+    return others
 
 
 def _parts(path: str) -> Parts:
-    """Returns the names along a path, without the extension of a picture, since lists often leave that out."""
-    stem, extension = os.path.splitext(unicodedata.normalize("NFC", path))
-    is_extension = extension[1:].isalpha()  # unlike the end of cat.12
-    return tuple(part for part in PurePosixPath(stem if is_extension else stem + extension).parts if part != "..")
+    """Returns the names along a path, in one spelling. Lists often lack a picture's extension, or its leading zeros."""
+    folders = PurePosixPath(composed(path).casefold()).parent.parts
+    return *(folder for folder in folders if folder != ".."), parts_of(path)[-1]
 
 
 def _values_of(photos: Photos, table: Path, rows: dict[str, list[_Row]], checksums: list[str] | None) -> dict[int, str]:
@@ -105,6 +109,7 @@ def _values_of(photos: Photos, table: Path, rows: dict[str, list[_Row]], checksu
             matches = _with_content(namesakes, checksums[index] if checksums else photos.checksums([index])[0])
         if len(matches) > 1:
             matches = [row for row in matches if row.split == photos.split] or matches
+            matches = [row for row in matches if row.file.name == PurePosixPath(key).name] or matches
         if len({row.value for row in matches}) > 1:
             raise InputError(f"{table} puts {key} into several groups. Give each photo one row, with its whole path.")
         for row in matches:

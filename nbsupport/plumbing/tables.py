@@ -3,8 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Mapping
-from difflib import get_close_matches
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,24 +22,14 @@ class Sheet(NamedTuple):
     rows: dict[int, list[str]]
 
 
-def read_table(
-    path: Path,
-    required: list[str],
-    optional: list[str],
-    other_names: Mapping[str, str] | None = None,
-    more: bool = False,
-) -> list[dict[str, str]]:
-    """Returns the rows as text, with ``""`` for what is left out. The header is the first line to name ``required``.
-
-    ``other_names`` maps a heading to the column that it can stand in for. ``more`` allows columns that are not read.
-    """
-    other_names = other_names or {}
+def read_table(path: Path, required: list[str], optional: list[str]) -> list[dict[str, str]]:
+    """Returns the rows as text, with ``""`` for what is left out. The header is the first line to name ``required``."""
     columns = required + optional
-    sheet = read_sheet(path, lambda cells: set(required) <= set(_heading(cells, other_names)))
+    sheet = read_sheet(path, lambda cells: set(required) <= set(map(column_name, cells)))
     if sheet is None:
         raise InputError(f"{path} has no header line with the columns: {', '.join(required)}.")
-    header = _heading(sheet.header, other_names)
-    _check_header(header, columns, more, path)
+    header = list(map(column_name, sheet.header))
+    _check_header(header, columns, path)
     rows = []
     for number, cells in sheet.rows.items():
         row = dict.fromkeys(columns, "")
@@ -102,19 +91,12 @@ def column_name(heading: str) -> str:
     return "" if name.startswith("unnamed:_") else name
 
 
-def _heading(cells: list[str], other_names: Mapping[str, str]) -> list[str]:
-    """Returns the cells as columns' names. Another name stands for a column unless that is there too."""
-    names = list(map(column_name, cells))
-    return [name if other_names.get(name, name) in names else other_names[name] for name in names]
-
-
-def _check_header(header: list[str], known: list[str], more: bool, path: Path) -> None:
-    absent = [name for name in known if name not in header]
+def _check_header(header: list[str], known: list[str], path: Path) -> None:
     for name in filter(None, header):
-        if name in known and header.count(name) > 1:
-            raise InputError(f"{path} has several columns that could be the {name}. Keep one, or call it {name!r}.")
-        if name not in known and (not more or get_close_matches(name, absent, cutoff=0.8)):
+        if name not in known:
             raise InputError(f"{path}: {unknown_name('column', name, known)}")
+        if header.count(name) > 1:
+            raise InputError(f"{path} has several columns that could be the {name}. Keep one, or call it {name!r}.")
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
