@@ -57,7 +57,7 @@ def _classifiers(job: Job) -> Loaders:
 def _for_segmentation(job: Job) -> Loaders:
     if job["fornet"] and not job["show_detector"]:
         return {}
-    has_masks = job["masks"] or job["data"] == "synthetic"
+    has_masks = job["masks"] or (job["data"] in ("synthetic", "synthetic-fair") and not job["object"])
     settings = resolve(job["preset"], job["segmentation"])
     return weights_to_load(settings, detecting=job["show_detector"] or not has_masks)
 

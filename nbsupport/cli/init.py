@@ -9,9 +9,14 @@ _PACKAGE = Path(__file__).parents[1]
 _PATTERNS = ("notebooks/[!.]*.ipynb", "params/*/[!.]*.yaml", "docs/[!.]*.md", "docs/pictures/[!.]*")
 
 
+def shipped_project() -> Path:
+    """Returns the folder that holds this release's notebooks, presets and manual."""
+    return _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+
+
 def init_project(folder: Path) -> None:
     """Copies the files into ``folder``, and overwrites none."""
-    source = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+    source = shipped_project()
     folder = folder.expanduser()
     files: list[Path] = []
     for pattern in _PATTERNS:

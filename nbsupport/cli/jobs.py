@@ -78,8 +78,19 @@ def plan_jobs(
     variants, only ``variants`` are taken, if any are named. ``changes`` go to each notebook that has such a
     parameter; a text among them is read as one from the command line.
     """
+    return jobs_of(_chosen_variants(params, variants), data, out, changes, force)
+
+
+def jobs_of(
+    variants: Sequence[Variant],
+    data: str | None = None,
+    out: Path | None = None,
+    changes: Mapping[str, Any] | None = None,
+    force: bool = False,
+) -> list[Job]:
+    """Returns a checked job for each variant."""
     changes = changes or {}
-    jobs = [_job(variant, changes, out) for variant in _chosen_variants(params, variants)]
+    jobs = [_job(variant, changes, out) for variant in variants]
     known_parameters: dict[str, Any] = {}
     for job in jobs:
         known_parameters.update(job.defaults)

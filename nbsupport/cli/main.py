@@ -22,6 +22,7 @@ def _option(word: str) -> tuple[str, str]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nbsupport", description="ForAug and LLB, as notebooks.")
     commands = parser.add_subparsers(dest="command", required=True)
+    shortcuts = commands.add_parser("shortcuts", help="find whether a model learns the background, and mend that")
     init = commands.add_parser("init", help="copy the notebooks, presets and manual into a folder")
     run = commands.add_parser("run", help="execute notebooks with a parameter file, or with a folder of them in order")
     fetch = commands.add_parser("fetch", help="download the weights that those runs need, for nodes without internet")
@@ -44,12 +45,24 @@ def _parser() -> argparse.ArgumentParser:
     for command in (run, fetch, demo):
         command.add_argument("--data", metavar="DIR", help="your photos, a folder of data sets, or 'imagenette'")
         command.add_argument("--out", metavar="DIR", type=Path, help="where results go, in place of outputs/<name>")
+    _add_shortcuts_arguments(shortcuts)
     _add_audit_arguments(audit)
+    for command in (shortcuts, audit):
+        _add_photo_arguments(command)
+    for command in (run, fetch, shortcuts):
+        command.add_argument(
+            "-p",
+            nargs=2,
+            action="append",
+            default=[],
+            metavar=("NAME", "VALUE"),
+            help="set a parameter in every notebook that has it",
+        )
     _add_predict_arguments(predict)
     _add_export_arguments(export)
     for command in (audit, predict, export):
         add_model_flags(command)
-    for command in (run, demo, audit):
+    for command in (run, demo, audit, shortcuts):
         command.add_argument(
             "--force", action="store_true", help="redo what is done; it is kept until the new is whole"
         )
@@ -59,19 +72,28 @@ def _parser() -> argparse.ArgumentParser:
 def _add_preset_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("params", nargs="+", type=Path, help="files named after their notebooks, or folders")
     command.add_argument("--variants", nargs="+", default=(), metavar="NAME", help="of files with variants, only these")
-    command.add_argument(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="set a parameter in every notebook that has it",
+
+
+def _add_shortcuts_arguments(shortcuts: argparse.ArgumentParser) -> None:
+    shortcuts.add_argument("data", metavar="PHOTOS", help="a folder of class folders, or a list; see docs/data.md")
+    shortcuts.add_argument("--out", metavar="DIR", type=Path, required=True, help="gets report.html and model")
+    shortcuts.add_argument("--model", metavar="NAME", help="a pretrained timm model; default: a ViT-S")
+    shortcuts.add_argument(
+        "--method", choices=["head", "finetune"], help="what learns; default: the head on a CPU, and all on a GPU"
     )
+    shortcuts.add_argument("--device", help="auto, cuda, mps or cpu")
+
+
+def _add_photo_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--object", metavar="WORDS", help="what to cut out, such as bird; default: the class's name")
+    command.add_argument("--masks", metavar="DIR", help="your own masks, or a COCO file, in place of the detector")
+    command.add_argument("--groups", metavar="FILE", help="a CSV file with each photo's group: adds the worst group")
 
 
 def _add_audit_arguments(audit: argparse.ArgumentParser) -> None:
     audit.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
-    audit.add_argument("store", type=Path, metavar="STORE", help="a scene store of validation photos")
+    audit.add_argument("store", type=Path, metavar="PHOTOS", help="validation photos, or a scene store of them")
+    audit.add_argument("--split", help="of photos that have splits; default: val")
     audit.add_argument("--out", metavar="DIR", type=Path, default=Path("outputs/audit"), help="default: %(default)s")
     audit.add_argument(
         "--studies",
@@ -148,6 +170,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from nbsupport.cli.demo import run_demo
 
             run_demo(arguments.data, arguments.out, arguments.force)
+        elif arguments.command == "shortcuts":
+            from nbsupport.cli.shortcuts import run_shortcuts
+
+            run_shortcuts(arguments)
         elif arguments.command == "audit":
             from nbsupport.cli.audit import run_audit
 

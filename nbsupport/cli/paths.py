@@ -28,7 +28,7 @@ def needs(job: Job) -> list[Path]:
 def makes(job: Job) -> list[Path]:
     """Returns the stores and experiments that the job makes for later ones."""
     if job.has("segmentation"):
-        return [_store(job, split) for split in job.texts("splits")]
+        return [_store(job, split) for split in job.texts("splits") or ("train", "val")]
     if not _trains(job) or not isinstance(job["experiment"], str):
         return []
     if job.has("own_studies"):
@@ -71,6 +71,8 @@ def leaves(job: Job) -> list[Path]:
             paths.append(job.out / "data" / ("imagenette2-320" if name == "imagenette" else name))
     if job.is_tour:
         paths.append(job.out / "tour")
+    if job.has("method"):  # it chooses between two models
+        paths += [job.out / name for name in ("model", "other_model", "report.html")]
     if job.has("own_studies"):  # an arm may vary the store
         paths.append(job.out / "stores")
     if job.has("audit_changes") or job.has("branch"):
@@ -106,6 +108,8 @@ def _users_files(job: Job) -> list[Path]:
 
 def _splits_needed(job: Job) -> list[str]:
     """Returns the splits whose stores the job cannot do without."""
+    if job.has("segmentation"):  # it makes its own
+        return []
     splits = []
     if job.has("recombination") or "foraug" in job.texts("arms"):
         splits.append("train")

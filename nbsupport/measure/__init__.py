@@ -13,6 +13,7 @@ from nbsupport.measure.latent.embeddings import pair_maps, patch_maps
 from nbsupport.measure.latent.llb_scores import llb_table, score_llb
 from nbsupport.measure.latent.objects import ObjectIndex
 from nbsupport.measure.named_models import keep_scores, models_to_audit, named_model, trained_llb
+from nbsupport.measure.trials import trial_run
 
 __all__ = [
     "ObjectIndex",
@@ -35,4 +36,5 @@ __all__ = [
     "result_tables",
     "score_llb",
     "trained_llb",
+    "trial_run",
 ]

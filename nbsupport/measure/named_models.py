@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nbsupport.measure.bias.kept_scores import keep_audit
 from nbsupport.measure.bias.report import Report
@@ -14,12 +15,15 @@ from nbsupport.plumbing.files import PathLike
 from nbsupport.runs import Run, load_experiment, project_path
 
 
-def named_model(name: PathLike, device: str = "cpu", output_dir: PathLike = ".") -> Classifier:
+def named_model(
+    name: PathLike, device: str = "cpu", output_dir: PathLike = ".", *, size: int | None = None
+) -> Classifier:
     """Returns what :func:`load_classifier` gives for a name in a notebook's parameters, on ``device``.
 
     A relative path is read from the project's root, and ``run:<experiment>`` is that experiment's first run.
     """
-    return load_classifier(_resolve(str(name), output_dir)).to(pick_device(device))
+    options: dict[str, Any] = {} if size is None else {"size": size}
+    return load_classifier(_resolve(str(name), output_dir), **options).to(pick_device(device))
 
 
 def _resolve(name: str, output_dir: PathLike) -> str:

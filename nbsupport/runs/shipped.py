@@ -8,7 +8,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from nbsupport.plumbing.checks import BatchSize, Count, Draws, Epochs, Natural, Nodes, Processes, Share, Steps, Workers
+from nbsupport.plumbing.checks import (
+    BatchSize,
+    Count,
+    Draws,
+    Epochs,
+    Natural,
+    Nodes,
+    Processes,
+    Share,
+    Side,
+    Steps,
+    Workers,
+)
 from nbsupport.plumbing.errors import unknown_name
 from nbsupport.runs.parameter_types import Parameter
 
@@ -119,6 +131,27 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "08_latent_object_maps": {**_LLB_ANALYSIS, "galleries": 8},
     "09_report": {"output_dir": "outputs/demo", "records": None},
+    "10_shortcuts": {
+        **_COMMON,
+        "data": "synthetic",
+        "output_dir": "outputs/shortcuts",
+        "object": None,
+        "masks": None,
+        "groups": None,
+        "model": "vit_small_patch16_224.augreg_in21k",
+        "size": None,
+        "method": "auto",
+        "max_photos": None,
+        "preset": "fast",
+        "segmentation": {"segmenter_size": 384},
+        "recombination": {},
+        "draws": 5,
+        "recipe": "finetune",
+        "recipe_changes": {},
+        "holdout": 0.2,
+        "seed": 0,
+        "force": False,
+    },
 }
 
 # Where the default does not tell the type, or not its limits. A name means the same in every notebook.
@@ -161,6 +194,8 @@ _HINTS: dict[str, Any] = {
     "prompts": str,
     "records": str,
     "seeds": Annotated[list[Natural], Field(min_length=1, max_length=1000)],
+    "seed": Natural,
+    "size": Side,
     "steps": Steps,
     "workers": Workers,
 }

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 from torch import Tensor
 
+from nbsupport.measure.bias.audit_files import PAGE
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.studies.focus import EXPLAINED
 from nbsupport.measure.bias.studies.study import Study
@@ -16,6 +17,7 @@ from nbsupport.photos.names import class_name
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 from nbsupport.show.probes import centre_probe_grids, size_probe_curves
+from nbsupport.show.web_page import save_page
 
 METHOD_NAMES = {"grad_cam": "Grad-CAM", "grad_cam_pp": "Grad-CAM++", "integrated_gradients": "Integrated Gradients"}
 # Title: the accuracy on the usual backgrounds, that on the unusual ones, and the gap between them.
@@ -214,7 +216,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Report], Figure]]] = {
 
 
 def save_report(report: Report, folder: PathLike) -> Path:
-    """Writes the report's tables as CSV and its figures as PNG under ``figures``, and returns the folder.
+    """Writes the report's tables as CSV, its figures as PNG under ``figures`` and ``report.html``; returns the folder.
 
     Models are numbered in their order. A different audit that is in the folder moves to ``earlier`` inside it.
     """
@@ -234,4 +236,5 @@ def save_report(report: Report, folder: PathLike) -> Path:
     for name, figure in figures.items():
         with atomic(folder / "figures" / f"{name}.png") as temporary:
             figure.savefig(temporary, format="png", dpi=150)
+    save_page(report, folder / PAGE, figures=[figures[name] for name in figures if not name.startswith("leaning")])
     return folder

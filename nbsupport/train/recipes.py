@@ -1,4 +1,4 @@
-"""Training recipes: those of the two papers, and small ones for a CPU."""
+"""Training recipes: those of the two papers, one for pretrained models, and small ones for a CPU."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
@@ -113,6 +113,23 @@ RECIPES = {
         jitter=0,
         erasing=0.25,
         repeats=3,
+        layer_scale=None,
+    ),
+    "finetune": replace(
+        _THREE_AUGMENT,
+        epochs=10,
+        batch_size=32,
+        optimizer="adamw",
+        learning_rate=2e-4,
+        min_learning_rate=0,
+        warmup_epochs=1,
+        schedule_per="step",
+        epsilon=1e-8,
+        weight_decay=0.05,
+        cutmix=0,
+        photometric="none",
+        jitter=0,
+        drop_path=0,
         layer_scale=None,
     ),
     "small": replace(

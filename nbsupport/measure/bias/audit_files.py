@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from nbsupport.measure.bias.studies import study_names
+from nbsupport.measure.bias.studies.by_group import ByGroup
 from nbsupport.measure.bias.studies.own_conditions import OwnConditions
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import atomic, digest, read_document, write_document
@@ -17,6 +18,7 @@ from nbsupport.runs.records import versions
 
 VERSION = 2
 NAME = "audit.json"
+PAGE = "report.html"
 _TABLES = ("table", "predictions", "focus", "differences", "classes")
 
 
@@ -43,11 +45,11 @@ def _saved_checksum(folder: Path) -> str | None:
 
 def _files_of_audit(folder: Path) -> list[Path]:
     """Returns the tables, figures and settings in the folder that have the names which an audit gives its own."""
-    figures = ["conditions", *study_names(), OwnConditions.name, "leaning-[0-9]*", "attribution-[0-9]*"]
+    figures = ["conditions", *study_names(), OwnConditions.name, ByGroup.name, "leaning-[0-9]*", "attribution-[0-9]*"]
     patterns = [f"{name}.csv" for name in _TABLES]
     patterns += [f"figures/{name}.png" for name in figures]
     files = []
-    for pattern in [*patterns, NAME]:
+    for pattern in [*patterns, PAGE, NAME]:
         files += sorted(folder.glob(pattern))
     return files
 
