@@ -26,7 +26,6 @@ _LABEL_WORDS = {"label", "labels", "class", "classes", "classid", "classname", "
 _SPLIT_NAMES = ("set", "subset", "data_set", "dataset", "partition", "usage", "phase", "stage")
 _NO_LABELS = {"", "id", "index", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"}
 _NO_LABELS |= {"width", "height", "fold", "text", "caption", "prompt", "description"}
-_COCO_LABEL = "each photo's largest category"
 _YES = ("1", "1.0", "true")
 _NO = ("0", "0.0", "false", "")
 
@@ -39,12 +38,15 @@ class Listed(NamedTuple):
     split: str | None
 
 
-def read_list(path: Path) -> tuple[list[Listed], str]:
-    """Returns the rows of a CSV or JSON file, and in words where the labels are from."""
+def read_list(path: Path, any_name: bool = True) -> tuple[list[Listed], str]:
+    """Returns the rows of a CSV or JSON file, and in words where the labels are from.
+
+    With ``any_name``, the only column that is left holds the labels, whatever it is called.
+    """
     columns = Columns(path)
     paths = columns.take_paths()
     splits = columns.take_splits()
-    labels, source = columns.take_labels()
+    labels, source = columns.take_labels(any_name)
     return list(map(Listed, paths, map(composed, labels), splits)), source
 
 
@@ -57,7 +59,7 @@ def _sheet_of(path: Path) -> Sheet:
     if not is_coco(content):
         return _json_sheet(path, content)
     rows = [[image.name, image.main_category()] for image in coco_images(path, content)]
-    return Sheet(["path", _COCO_LABEL], dict(enumerate(rows, 1)))
+    return Sheet(["path", "largest category"], dict(enumerate(rows, 1)))
 
 
 def _csv_sheet(path: Path) -> Sheet:
@@ -128,9 +130,9 @@ class Columns:
                 return passed[0]
         return None
 
-    def _checked(self, role: str, column: int) -> Sequence[str]:
+    def _checked(self, role: str, column: int, required: bool = True) -> Sequence[str]:
         for number, text in zip(self.sheet.rows, self.cells[column], strict=True):
-            check_cell(self.path, number, role, text)
+            check_cell(self.path, number, role, text, required)
         return self.cells[column]
 
     def _words(self, column: int) -> set[str]:
@@ -173,18 +175,18 @@ class Columns:
         """Returns the column whose name leaves no doubt that it is the label."""
         return self._take("label", lambda _, name: name == "label", lambda _, name: name in _USUAL_LABEL_NAMES)
 
-    def take_labels(self) -> tuple[Sequence[str], str]:
+    def take_labels(self, any_name: bool) -> tuple[Sequence[str], str]:
         """Returns the labels, which are empty for photos without one, and in words where they are from."""
         column = self.take_named_label()
         self.left = {each: name for each, name in self.left.items() if name not in _NO_LABELS or self._is_ticks(each)}
-        if column is None and (labels := self._ticked()):
-            return labels, "a column per class"
+        if column is None and (ticked := self._ticked()):
+            return ticked, "a column per class"
         if column is None:
             column = self._take(
                 "label",
                 lambda _, name: name in LABEL_NAMES,
                 lambda column, _: self._words(column) & _LABEL_WORDS,
-                lambda column, _: len(self.left) == 1 and self._repeats(column),
+                lambda column, _: any_name and len(self.left) == 1 and self._repeats(column),
             )
         if column is None:
             raise InputError(
@@ -193,9 +195,8 @@ class Columns:
             )
         if several := [text for text in self.cells[column] if text.startswith(('{"', '["', "['"))]:
             raise InputError(f"{self.path} has several labels for a photo, as in {several[0]:.80}. Keep one.")
-        if self.sheet.header[column] == _COCO_LABEL:  # a photo without annotations has none
-            return self.cells[column], _COCO_LABEL
-        return self._checked("label", column), f"column {self.sheet.header[column]!r}"
+        labels = self._checked("label", column, required=not any(self.cells[column]))
+        return labels, f"column {self.sheet.header[column]!r}"
 
     def _repeats(self, column: int) -> bool:
         """Returns whether the cells can be classes, unlike measurements or notes, which all differ."""

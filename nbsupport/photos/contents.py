@@ -1,7 +1,7 @@
 """Goes through a folder: down its wrappers, to its splits and their photos."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from nbsupport.photos.folders import files_under, subfolders
@@ -9,7 +9,7 @@ from nbsupport.photos.listings import Entry, PassedOver
 from nbsupport.photos.mask_names import masks_among
 from nbsupport.photos.names import plain
 from nbsupport.photos.reader import is_photo
-from nbsupport.photos.splits import PHOTO_WORDS, is_only_a_split, split_folders
+from nbsupport.photos.splits import PHOTO_WORDS, is_only_a_split, split_folders, wrapper_of_splits
 
 _NO_PHOTOS = "in no format that is read"
 
@@ -39,6 +39,10 @@ class Contents:
         return [os.path.join(self.folders[split], key) for split, keys in self.keys.items() for key in keys]
 
     def _go_down(self, folder: Path, keys: list[str] | None) -> None:
+        if len(subfolders(folder)) > 1 and (wrapper := wrapper_of_splits(folder)):
+            self._pass_over_the_rest(folder, [folder / wrapper])
+            self._go_down(folder / wrapper, keys=None)
+            return
         splits = split_folders(folder)
         only_wraps_them = len(splits) == 1 and len(split_folders(*splits.values())) > 1  # as training_data/ may
         if splits and not only_wraps_them:
@@ -50,12 +54,15 @@ class Contents:
         else:
             self.folders[None], self.keys[None] = folder, keys
 
-    def _take_splits(self, home: Path, splits: dict[str, Path]) -> None:
+    def _pass_over_the_rest(self, home: Path, taken: Collection[Path]) -> None:
         _, _, files = next(os.walk(home))
         files = [name for name in files if not name.startswith(".")]
-        other_folders = [f"{name}/" for name in subfolders(home) if home / name not in splits.values()]
+        other_folders = [f"{name}/" for name in subfolders(home) if home / name not in taken]
         self.pass_over(home, (name for name in files if not is_photo(name)), _NO_PHOTOS)
         self.pass_over(home, [*other_folders, *filter(is_photo, files)], "beside the splits")
+
+    def _take_splits(self, home: Path, splits: dict[str, Path]) -> None:
+        self._pass_over_the_rest(home, splits.values())
         classes: set[str] = set()
         for split, folder in splits.items():  # training comes first
             keys = self._photos_in(folder)

@@ -18,7 +18,7 @@ def _photo_was_misread(file: BinaryIO) -> bool:
     try:
         values = read_deep("", file)
     except UnreadableImage:
-        return False
+        return True
     return values is not None and value_range(values) != (0, 255 if values.dtype.kind == "f" else 65535)
 
 

@@ -1,5 +1,6 @@
-"""PNG and TIFF photos with more than 8 bits a channel. Pillow cuts their colours short, or cannot open them."""
+"""PNG, PPM and TIFF photos with more than 8 bits a channel. Pillow cuts their colours short, or cannot open them."""
 
+import re
 import struct
 from typing import BinaryIO
 
@@ -22,6 +23,8 @@ def deep_size(file: BinaryIO) -> tuple[int, int] | None:
     if head.startswith(_PNG):
         width, height, bits, colour_type = struct.unpack(">IIBB", head[16:])
         return (width, height) if bits == 16 and colour_type in (0, 2) else None
+    if match := re.match(rb"P[56]\s+(\d+)\s+(\d+)\s+65535\s", head):  # any other maximum is the true white
+        return int(match[1]), int(match[2])
     if head[:4] not in TiffImagePlugin.PREFIXES:
         return None
     is_big_tiff = head[2] == 43
@@ -30,6 +33,8 @@ def deep_size(file: BinaryIO) -> tuple[int, int] | None:
     tags.load(file)
     if max(tags.get(_TAGS.BitsPerSample, [1])) <= 8 or tags.get(_TAGS.SamplesPerPixel, 1) not in (1, 3):
         return None
+    if tags.get(_TAGS.SamplesPerPixel) == 3 and tags.get(_TAGS.PlanarConfiguration) == 2:  # which OpenCV scrambles
+        raise ValueError("its colours have over 8 bits and lie in separate planes; save it as PNG")
     return tags.get(_TAGS.ImageWidth, 0), tags.get(_TAGS.ImageLength, 0)
 
 
@@ -38,7 +43,7 @@ def deep_values(file: BinaryIO) -> np.ndarray:
     file.seek(0)
     values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if values is None:
-        raise ValueError("the file is truncated or damaged")
+        raise ValueError("the file is truncated or damaged, or has floats of 16 bits")
     return np.nan_to_num(values[..., ::-1] if values.ndim == 3 else values, posinf=0, neginf=0)
 
 

@@ -22,7 +22,7 @@ def folder_layout(root: Path) -> Layout:
     classes = folder_names(next(iter(entries_of.values())))  # of training, which comes first
     unlabelled = [split for split, entries in entries_of.items() if not _has_classes(entries, classes)]
     lists = FoundLists(contents, [split for split in unlabelled if contents.keys[split]])
-    listed_splits = {contents.split_of(file) for file in lists.files}
+    listed_splits = {contents.split_of(file) for file, labelled in lists.files.items() if labelled.label}
     parts: dict[str | None, Part | InputError] = {}
     for split, entries in entries_of.items():
         folder, keys = contents.folders[split], contents.keys[split]
@@ -40,7 +40,10 @@ def folder_layout(root: Path) -> Layout:
         return entries_layout("class folders, each with its splits", inner, contents.passed_over)
     below = [folder for folder in contents.folders.values() if folder != contents.root]
     places = [f"{folder.relative_to(contents.root)}/" for folder in below]
-    return entries_layout("class folders" + (f" in {some(places)}" if places else ""), parts, contents.passed_over)
+    title = "class folders" + (f" in {some(places)}" if places else "")
+    if deeper := _deeper_folders(next(iter(entries_of.values()))):
+        title += f"; deeper folders are no classes: {some(deeper, 3)}"
+    return entries_layout(title, parts, contents.passed_over)
 
 
 def _in_class_folders(contents: Contents, split: str | None) -> list[Entry]:
@@ -64,6 +67,12 @@ def _has_classes(entries: list[Entry], training_classes: set[str]) -> bool:
 def _second_folder(key: str) -> str:
     _, *folders, _ = key.split("/")
     return folders[0] if folders else ""
+
+
+def _deeper_folders(entries: list[Entry]) -> list[str]:
+    """Returns the folders inside class folders, which the user may have meant to be the classes."""
+    folders = {(name, _second_folder(key)) for key, name in entries}
+    return sorted(f"{name}/{inner}/" for name, inner in folders if inner and not names_no_class(inner))
 
 
 def _nested_copy(entries: list[Entry]) -> str | None:

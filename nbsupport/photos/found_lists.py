@@ -1,13 +1,15 @@
 """Finds the lists that label the photos in a folder, for where there are no class folders."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
 from nbsupport.photos.columns import LIST_SUFFIXES
-from nbsupport.photos.contents import Contents
+from nbsupport.photos.contents import Contents, by_folder, folder_names
 from nbsupport.photos.listings import Part
+from nbsupport.photos.names import as_a_number
 from nbsupport.photos.splits import settled, split_in
 from nbsupport.photos.tabled import LIST_FOLDERS, Files, Labelled, keyed, listed_files, not_labelled
 from nbsupport.plumbing.errors import InputError
@@ -18,20 +20,21 @@ _MOST_LISTS = 20  # of one kind in a folder: more are notes on single photos
 class FoundLists:
     """What the lists say of the ``files`` in the ``unlabelled`` splits, their ``titles``, and the ``faults`` of others.
 
-    A list of ``metadata`` also overrules folders in which it finds several labels, since these are mere batches.
+    A list may also overrule folders that look like classes: see :meth:`_overrules_folders`.
     """
 
     def __init__(self, contents: Contents, unlabelled: Collection[str | None]) -> None:
         self._contents = contents
         self._unlabelled = unlabelled
+        self._batches = _numbered_folders(next(iter(contents.keys.values())))
         self.files: Files = {}
         self.titles: list[str] = []
         self.faults: list[str] = []
         for path in self._candidates():
-            if unlabelled or _is_metadata(path):
-                self._read(path)
-            elif path.suffix.lower() != ".txt":
+            if path.suffix.lower() != ".txt":  # which is seldom meant as a list
                 contents.passed_over[str(path)] = "not read for labels, since there are class folders"
+            if unlabelled or _is_metadata(path) or self._batches:
+                self._read(path)
 
     def _candidates(self) -> list[Path]:
         """Returns the files that may be lists: in a split's folder, above it, or in a folder of lists there."""
@@ -47,15 +50,16 @@ class FoundLists:
     def _read(self, path: Path) -> None:
         contents = self._contents
         photos = contents.files()
+        photos = [file for file in photos if file.startswith(f"{path.parent}/")] or photos
         try:
-            files, title = listed_files(path, [file for file in photos if file.startswith(f"{path.parent}/")] or photos)
+            files, title = listed_files(path, photos, any_name=bool(self._unlabelled))
         except InputError as error:
-            if path.suffix.lower() != ".txt":  # which is seldom meant as a list
+            if self._unlabelled and path.suffix.lower() != ".txt":
                 self.faults.append(str(error))
                 fault = str(error).replace(f"{path.parent}/", "").rstrip(".")
                 contents.passed_over[str(path)] = f"giving no labels ({fault})"
             return
-        if not (_is_metadata(path) and _mixes_labels(files)):
+        if not self._overrules_folders(path, files):
             files = {file: each for file, each in files.items() if contents.split_of(file) in self._unlabelled}
         for file, (label, split) in files.items():
             named = contents.split_of(file) if None not in contents.folders else None
@@ -68,6 +72,14 @@ class FoundLists:
             contents.passed_over.pop(str(path), None)
             self.titles.append(title)
 
+    def _overrules_folders(self, path: Path, files: Files) -> bool:
+        """A list of ``metadata`` does if it says more than they do, and any list if they are numbered batches."""
+        if _is_metadata(path):
+            adds_splits = None in self._contents.folders and len({each.split for each in files.values()}) > 1
+            return adds_splits or _mixes_labels(files)
+        are_no_labels = self._batches.isdisjoint(as_a_number(each.label) for each in files.values())
+        return bool(self._batches) and are_no_labels and _mixes_labels(files)
+
     def parts(self) -> dict[str | None, Part]:
         """Returns each split's photos. If some have a split, those without one are for training."""
         contents = self._contents
@@ -77,13 +89,14 @@ class FoundLists:
             meaning[None] = "train"
         files_of: dict[str | None, Files] = defaultdict(dict)
         for file, each in self.files.items():
-            files_of[meaning[each.split]][file] = each
+            if each.label:
+                files_of[meaning[each.split]][file] = each
         parts = {}
         for split, files in files_of.items():
             common = Path(os.path.commonpath(list(files)))
             home = next(filter(common.is_relative_to, contents.folders.values()), contents.root)
             root, key_of = keyed(home, files)
-            parts[split] = root, [(key_of[file], each.label) for file, each in files.items() if each.label]
+            parts[split] = root, [(key_of[file], each.label) for file, each in files.items()]
         return parts
 
 
@@ -91,6 +104,13 @@ def _is_metadata(path: Path) -> bool:
     return "metadata" in path.stem.lower()
 
 
+def _numbered_folders(keys: list[str]) -> set[str]:
+    """Returns the topmost folders if they differ only in a small number, as ``part_1`` and ``part_2`` do."""
+    names = folder_names(by_folder(keys))
+    patterns = {re.sub(r"(?<!\d)\d{1,3}(?!\d)", "0", name) for name in names}
+    return set(map(as_a_number, names)) if len(patterns) == 1 < len(names) else set()
+
+
 def _mixes_labels(files: Files) -> bool:
-    folders = {(os.path.dirname(file), each.label) for file, each in files.items()}
+    folders = {(os.path.dirname(file), each.label) for file, each in files.items() if each.label}
     return len(folders) > len({folder for folder, _ in folders})

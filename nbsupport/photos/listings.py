@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.names import plain, printable
+from nbsupport.photos.names import as_a_number, plain, printable
 from nbsupport.plumbing.errors import InputError, some
 
 Entry = tuple[str, str]  # key, class
@@ -65,13 +65,13 @@ def _labels_of(names: set[str], classes: Sequence[str]) -> dict[str, int]:
     label_of = {unicodedata.normalize("NFC", name): label for label, name in enumerate(classes)}
     alike = defaultdict(list)
     for label, name in enumerate(classes):
-        alike[plain(name)].append(label)
+        alike[as_a_number(plain(name))].append(label)
     labels = {}
     for name in names:
         if (composed := unicodedata.normalize("NFC", name)) in label_of:
             labels[name] = label_of[composed]
-        elif len(alike[plain(name)]) == 1:
-            labels[name] = alike[plain(name)][0]
+        elif len(candidates := alike[as_a_number(plain(name))]) == 1:
+            labels[name] = candidates[0]
     return labels
 
 

@@ -1,5 +1,6 @@
 """Tells the object from the background in a mask file, however it was painted."""
 
+import io
 from pathlib import Path
 from typing import BinaryIO
 
@@ -7,7 +8,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from nbsupport.photos.reader import UnreadableImage, open_image
+from nbsupport.photos.depth import eight_bits
+from nbsupport.photos.reader import UnreadableImage, blamed_on, open_image, read_deep
 
 _VOID = 255  # Pascal VOC's value for the border of an object
 _VOID_COLOUR = (224, 224, 192)
@@ -15,6 +17,7 @@ _BACKGROUND_COLOURS = np.array([(0, 0, 0), (68, 1, 84)])  # black, and the purpl
 _FAINT = 32  # lower values look black, so they are labels and not shades
 _MOST_LABELS = 8  # an image of so few shades has no noise, so even a dim area is a label
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_A_PHOTO = "it looks like a photo, not like a mask"
 _LOSSY = ("JPEG", "MPO")
 
 
@@ -30,7 +33,7 @@ def read_mask(
     The object is where the value (the index, in a palette image) is ``foreground``. Without one, it is what differs
     from the background, and a file with several labels is refused.
     """
-    with open_image(path, content) as file:
+    with open_image(path, _in_reach_of_pillow(path, content)) as file:
         image = ImageOps.exif_transpose(file)
         check_mask_size(path, image.size, size or image.size)
         try:
@@ -42,6 +45,20 @@ def read_mask(
         except _SeveralLabels:
             present = np.unique(stored_values(image)).tolist()
             raise ValueError(f"the mask has the values {present[:6]}; name the object's with mask_value=") from None
+
+
+def _in_reach_of_pillow(path: Path, content: BinaryIO | None) -> BinaryIO:
+    """Returns the file's bytes, or a copy with its values for 64 bits and for deep colours, which Pillow loses."""
+    with blamed_on(path):
+        file = content or io.BytesIO(path.read_bytes())
+    values = read_deep(path, file)
+    if values is None or (values.ndim == 2 and values.itemsize < 8):
+        return file
+    if values.ndim == 3:
+        are_labels = values.max() <= 255 and (values % 1 == 0).all()
+        values = values.astype(np.uint8) if are_labels else eight_bits(values)
+    Image.fromarray(values if values.ndim == 3 else values.astype(np.float32)).save(copy := io.BytesIO(), "TIFF")
+    return copy
 
 
 def check_mask_size(path: Path, found: tuple[int, ...], size: tuple[int, int]) -> None:
@@ -110,11 +127,11 @@ def _from_palette(indices: np.ndarray, colours: np.ndarray) -> np.ndarray:
     """Index 0 is the background of a label map. But a picture that was given a palette has any colour there."""
     first = indices == 0
     is_dark = _has_a_background_colour(colours)
-    if first.any() and is_dark.any() and not is_dark[first].any():
+    if first.any() and not is_dark[first].any():
         share = border_of(first).mean()
-        if share < 0.3:
+        if share < (0.3 if is_dark.any() else 0.1) and not first.all():
             return _from_colours(colours)
-        if share < 0.7:
+        if share < 0.7 and is_dark.any():
             raise ValueError(
                 "either of its palette's colours could be the background; save it as grey, or name the object's "
                 "index with mask_value="
@@ -143,10 +160,18 @@ def _from_colours(colours: np.ndarray) -> np.ndarray:
     distance = np.abs(colours.astype(np.float32) - background) @ _LUMA
     is_void = (colours == _VOID_COLOUR).all(axis=2)
     labelled = (distance > 0) & ~is_void
-    return labelled if is_void.any() and _is_flat(distance, labelled) else _from_shades(distance)
+    if is_void.any() and _is_flat(distance, labelled):
+        return labelled
+    mask = _from_shades(distance)
+    counts = np.bincount(colours[mask] // 32 @ (64, 8, 1), minlength=1)
+    if counts.max() < 0.25 * mask.sum():  # of the commonest colour: a cut-out on black would lose its dark parts
+        raise ValueError(_A_PHOTO)
+    return mask
 
 
 def _from_levels(levels: np.ndarray) -> np.ndarray:
+    if levels.dtype.kind == "f" and levels.min() < -0.5 and levels.max() > 0:  # logits
+        return levels > 0
     marked = levels != 0
     highest = levels.max()
     labelled = marked & (levels != highest)
@@ -170,7 +195,7 @@ def _from_shades(levels: np.ndarray) -> np.ndarray:
     if _is_flat(heights, between) or _is_flat(heights, is_a_middle_label):
         raise _SeveralLabels
     if between.mean() > 0.5:
-        raise ValueError("it looks like a photo, not like a mask")
+        raise ValueError(_A_PHOTO)
     return heights > 0.5
 
 

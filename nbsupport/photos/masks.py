@@ -15,7 +15,7 @@ from nbsupport.photos.coco import CocoImage, coco_images, draw, is_coco, read_js
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.corrections import misread_mask
 from nbsupport.photos.folders import files_under
-from nbsupport.photos.mask_names import masks_among, owner_of
+from nbsupport.photos.mask_names import masks_among, owner_of, photo_paths, without_their_ending
 from nbsupport.photos.mask_pixels import looks_like_a_mask, read_mask
 from nbsupport.photos.names import class_name, plain
 from nbsupport.photos.reader import is_photo
@@ -135,9 +135,8 @@ def find_masks(photos: Photos, folder: Path) -> list[Found]:
     if photos.root.resolve().is_relative_to(folder.resolve()):  # the photos themselves are among the images
         cutouts = [name for name in images[:1] if name.lower().endswith(".png") and looks_like_a_mask(folder / name)]
         images = sorted(masks_among(folder, images)) or (images if cutouts else [])
-    found = _by_keys(photos, images)
-    if not found:
-        found = _by_tails(photos, {name: owner.name if (owner := owner_of(name)) else stem_of(name) for name in images})
+    found = _by_keys(photos, images) or _by_tails(photos, photo_paths(images, photos.classes))
+    found = found or _by_tails(photos, without_their_ending(images))
     if not found:
         example = folder / f"{stem_of(photos.file_name(0))}.png"
         raise NoMasks(f"{folder} holds no mask for any of the photos. Expected, for example, {example}.")

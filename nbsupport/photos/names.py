@@ -36,8 +36,9 @@ def plain(name: str) -> str:
 
 
 def as_a_number(name: str) -> str:
-    """Returns a name of digits as a spreadsheet saves it, without the zeros before them. Any other stays."""
-    return (name.lstrip("0") or "0") if name.isdecimal() else name
+    """Returns ``7`` for ``007`` and ``7.0``, which spreadsheets turn into each other. Any other name stays."""
+    digits = name.removesuffix(".0")
+    return (digits.lstrip("0") or "0") if digits.isdecimal() else name
 
 
 def words_of(name: str) -> list[str]:

@@ -50,7 +50,7 @@ def is_photo(name: str) -> bool:
 
 
 @contextmanager
-def _blamed_on(path: Path | str) -> Iterator[None]:
+def blamed_on(path: Path | str) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError:
@@ -69,14 +69,14 @@ def check_size(path: Path | str, size: tuple[int, int]) -> None:
 @contextmanager
 def open_image(path: Path | str, content: BinaryIO | None = None) -> Iterator[Image.Image]:
     """Yields the file, not yet decoded. Whatever goes wrong inside the block is reported as this file's fault."""
-    with _blamed_on(path), Image.open(content or path) as image:
+    with blamed_on(path), Image.open(content or path) as image:
         check_size(path, image.size)
         yield image
 
 
 def read_deep(path: Path | str, file: BinaryIO) -> np.ndarray | None:
     """Returns the stored values of a photo with more than 8 bits a channel, and None for any other."""
-    with _blamed_on(path):
+    with blamed_on(path):
         size = deep_size(file)
         if size is None:
             return None
@@ -89,7 +89,7 @@ def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image
 
     ``content`` stands in for a file that is not on disk, such as an upload.
     """
-    with _blamed_on(path), nullcontext(content) if content else open(path, "rb") as file:
+    with blamed_on(path), nullcontext(content) if content else open(path, "rb") as file:
         if (values := read_deep(path, file)) is not None:
             return Image.fromarray(eight_bits(values)).convert("RGB")
         with open_image(path, file) as stored:

@@ -12,10 +12,12 @@ SPLITS = dict.fromkeys(["train", "training", "trn"], "train")
 SPLITS |= dict.fromkeys(["val", "valid", "validation", "validate", "validating", "dev", "development"], "val")
 SPLITS |= dict.fromkeys(["test", "testing", "tst"], "test")
 SPLITS |= dict.fromkeys(["eval", "evaluation", "holdout"], "eval")  # val, or test if there is another val
+_BOTH = ("trainval", "trainvalid", "trainvalidation")  # train, of which val is then held out
 
 # Words that say what a folder holds, and so name neither a class nor a data set.
 PHOTO_WORDS = ("images", "image", "imgs", "img", "photos", "pictures", "pics", "jpegimages", "jpg", "data", "files")
 _FILLERS = ("set", "sets", "dataset", "split", "dir", "folder", *PHOTO_WORDS)
+_MOST_BESIDE_A_WRAPPER = 10  # more folders are classes
 
 
 def split_in(name: str) -> str | None:
@@ -49,6 +51,8 @@ def split_folders(root: Path) -> dict[str, Path]:
     """Returns each split's folder in ``root``, or nothing if its folders are classes (of railway trains, say)."""
     folders = subfolders(root)
     named = {name: split for name in folders if (split := split_in(name))}
+    if "train" not in named.values():
+        named |= {name: "train" for name in folders if "".join(words_of(name)) in _BOTH}
     with_classes = {name for name in named if _has_class_folders(root / name)}
 
     def has_a_partner(name: str) -> bool:
@@ -62,6 +66,22 @@ def split_folders(root: Path) -> dict[str, Path]:
     for name in sorted({*sure, *with_classes}):
         names_of[str(meaning[named[name]])].append(name)
     return {split: root / _plainest(root, split, names_of[split]) for split in SPLITS.values() if split in names_of}
+
+
+def wrapper_of_splits(root: Path) -> str | None:
+    """Returns the one folder in ``root`` that leads to training's class folders and another split, if there is that."""
+
+    def leads_to_splits(folder: Path) -> bool:
+        while len(inside := subfolders(folder)) == 1:
+            folder /= inside[0]
+        splits = split_folders(folder)
+        return len(splits) > 1 and "train" in splits and len(subfolders(splits["train"])) > 1
+
+    folders = subfolders(root)
+    if len(folders) > _MOST_BESIDE_A_WRAPPER or any(split_in(name) == "train" for name in folders):
+        return None
+    wrappers = [name for name in folders if leads_to_splits(root / name)]
+    return wrappers[0] if len(wrappers) == 1 else None
 
 
 def _has_class_folders(folder: Path) -> bool:

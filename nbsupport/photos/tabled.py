@@ -61,13 +61,13 @@ def _by_split(folder: Path, files: Files) -> tuple[Path, dict[str | None, list[E
     return root, dict(entries)
 
 
-def listed_files(path: Path, photos: Sequence[str] | None = None) -> tuple[Files, str]:
+def listed_files(path: Path, photos: Sequence[str] | None = None, any_name: bool = True) -> tuple[Files, str]:
     """Returns what a list says of each file, and in words where the labels are from.
 
     Paths are relative to the list, or absolute. If none of them leads to a file, each stands for the one of ``photos``
-    that ends like it: by default, of those near the list.
+    that ends like it: by default, of those near the list. ``any_name`` is as for :func:`read_list`.
     """
-    rows, source = read_list(path)
+    rows, source = read_list(path, any_name)
     if not any(row.label for row in rows):
         raise InputError(f"{path} lists no photo with a label.")
     home = os.path.abspath(path.parent)

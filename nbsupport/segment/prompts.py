@@ -72,7 +72,8 @@ def _rows(table: Lineages) -> list[tuple[str, list[str]]]:
 def _given_lineages(table: Lineages, classes: Sequence[str]) -> dict[str, list[str]]:
     """Returns the table's lineages by plain class name, once it is known to fit the classes."""
     with_zeros = {as_a_number(name): name for name in classes}
-    rows = [(name if name in classes else with_zeros.get(name, name), lineage) for name, lineage in _rows(table)]
+    with_zeros |= {name: name for name in classes}
+    rows = [(with_zeros.get(name) or with_zeros.get(as_a_number(name), name), each) for name, each in _rows(table)]
     where = "The prompt table" if isinstance(table, Mapping) else str(table)
     lineages: dict[str, list[str]] = {}
     for name, lineage in rows:

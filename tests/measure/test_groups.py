@@ -50,11 +50,21 @@ EXPECTED = {f"{n}/{n}.{i}.png": f"{n}, {'day' if i < 4 else 'night'}" for n in N
         {"path": "{name}.{number}.png"},
         {"saved": lambda text: text.replace(",", ";").replace("\n", " \r\n"), "encoding": "utf-8-sig"},
         {"saved": lambda text: text.replace(",", "\t"), "encoding": "utf-16"},
+        {"header": "My groups\n\nImage ID,Class,Set,Light", "saved": lambda text: text.replace(".png", ".PNG")},
         {"header": "File Name,class,split,group,id", "more": ",{}"},
     ],
 )
 def test_a_table_may_name_photos_in_any_usual_way(folder, options):
     assert read_groups(table(folder, **options), open_photos(folder, "val")) == EXPECTED
+
+
+def test_a_spreadsheet_may_have_dropped_the_zeros_of_an_id(tmp_path):
+    for key in ("red/007.png", "green/010.png"):
+        (tmp_path / key).parent.mkdir()
+        Image.new("RGB", (8, 8), key.partition("/")[0]).save(tmp_path / key)
+    (tmp_path / "groups.csv").write_text("Unnamed: 0;id;Place\r\n0;7;forêt\r\n1;10.0;lac\r\n", encoding="cp1252")
+    groups = read_groups(tmp_path / "groups.csv", open_photos(tmp_path, None))
+    assert groups == {"red/007.png": "red, forêt", "green/010.png": "green, lac"}
 
 
 def test_a_column_is_chosen_after_the_file_or_from_the_list_of_photos(folder):

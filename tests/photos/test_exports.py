@@ -59,6 +59,7 @@ def test_what_only_looks_like_a_wrapper_a_split_or_a_mask(tmp_path, names, class
         ("training_data/train/{}", "training_data/evaluation/{}", "val"),
         ("train2019/images/{}", "final-test/{}", "test"),
         ("{}/train", "{}/validation", "val"),
+        ("train_val/{}", "test/{}", "test"),
     ],
 )
 def test_splits_under_other_names(tmp_path, train, other, split):
@@ -66,6 +67,38 @@ def test_splits_under_other_names(tmp_path, train, other, split):
         save(tmp_path / folder.format(label) / f"{name}.jpg", picture(name))
     assert labelled(open_photos(tmp_path, "train")) == BOTH
     assert labelled(open_photos(tmp_path, split)) == "c:ant d:bee"
+
+
+@pytest.mark.parametrize("stray", ["docs/banner.png", "test/test/x.jpg"])
+def test_a_wrapper_of_splits_may_have_neighbours(tmp_path, stray):
+    tree(tmp_path, f"set/set/train/ant/a.jpg set/set/train/bee/b.jpg set/set/valid/bee/c.jpg {stray}")
+    assert [labelled(open_photos(tmp_path, split)) for split in ("train", "val")] == [BOTH, "c:bee"]
+
+
+def test_folders_inside_the_classes_are_named(tmp_path, capsys):
+    open_photos(tree(tmp_path, "colour/ant/a.jpg grey/ant/b.jpg grey/images/c.jpg"), None)
+    assert "deeper folders are no classes: colour/ant/, grey/ant/\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "text", "expected"),
+    [
+        ("part_", "labels.csv", "id,label\na,ant\nb,bee\nc,ant", "a:ant b:bee c:ant"),
+        ("", "corrections.csv", "id,label\na,1\nb,2", "a:1 b:1 c:2"),
+        ("grade_", "groups.csv", "id,ward\na,x\nb,y\nc,x", "a:grade_1 b:grade_1 c:grade_2"),
+        ("grade_", "metadata.csv", "id,ward\na,x\nb,y\nc,x", "a:grade_1 b:grade_1 c:grade_2"),
+        ("kind_", "metadata.csv", "id,y,split\na,ant,train\nb,ant,val\nc,bee,train", "a:ant c:bee"),
+    ],
+)
+def test_when_a_list_overrules_folders(tmp_path, folder, name, text, expected):
+    tree(tmp_path, f"{folder}1/a.jpg {folder}1/b.jpg {folder}2/c.jpg", {name: text})
+    assert labelled(open_photos(tmp_path, "train", holdout=0)) == expected
+
+
+def test_rows_without_a_label_and_the_floats_that_they_cause(tmp_path, capsys):
+    files = {"train.csv": "id,label\n1,0\n2,1", "val.csv": "id,label\n3.0,1.0\n4.0,"}
+    assert labelled(open_photos(tree(tmp_path, "x/1.jpg x/2.jpg x/3.jpg x/4.jpg", files), "val")) == "3:1"
+    assert "without a label: 4.jpg" in capsys.readouterr().out
 
 
 def test_eval_takes_the_free_split_and_two_folders_for_one_are_refused(tmp_path):
@@ -174,7 +207,16 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, names, files, cau
 
 
 @pytest.mark.parametrize(
-    "mask", ["ant/{}_mask.png", "ant/{}-seg2.bmp", "ant/mask_{}.jpg", "ant/{}.png", "masks/ant/{}.png"]
+    "mask",
+    [
+        "ant/{}_mask.png",
+        "ant/{}-seg2.bmp",
+        "ant/mask_{}.jpg",
+        "ant/{}.png",
+        "ant/{}_m.png",
+        "masks/ant/{}.png",
+        "ant_GT/{}.png",
+    ],
 )
 def test_masks_among_the_photos_are_no_photos(tmp_path, mask):
     save(tree(tmp_path, "ant/a.jpg bee/b.jpg") / mask.format("a"), OVAL)

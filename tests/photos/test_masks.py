@@ -5,6 +5,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from pictures import COLUMNS, OVAL, ROWS, SIZE, picture, tree
 from PIL import Image, ImageFilter
 from pycocotools import mask as rle
@@ -46,6 +47,7 @@ EXACT = {
     "a palette of black": with_palette(OVAL, {}),
     "a shuffled palette": with_palette(OVAL + 4, {5: (0, 90, 0)}),
     "matplotlib, optimised": with_palette(~OVAL, {0: (253, 231, 36), 1: (68, 1, 84)}),
+    "green first, on white": with_palette(~OVAL, {0: (0, 200, 0), 1: (255, 255, 255)}),
     "blue 1": painted((0, 0, 0), (0, 0, 1)),
     "orange on white": painted((255, 255, 255), (250, 120, 0)),
     "half clear all over": painted((0, 0, 0, 128), (255, 255, 255, 128)),
@@ -64,6 +66,7 @@ BLURRED = {
     "alpha.webp": cut_out(SOFT),
     "optimised.png": cut_out(SOFT).quantize(64),
     "scores.tif": np.asarray(SOFT, np.float32) / 260 + 0.01,
+    "logits.tif": np.asarray(SOFT, np.float32) / 20 - 6.4,
     "deep.png": np.asarray(SOFT, np.uint16) * 257,
     "grey.jpg": WHITE,
     "red.jpg": painted((0, 0, 0), (255, 0, 0)),
@@ -79,6 +82,13 @@ def test_a_mask_however_it_was_painted(tmp_path, name):
 @pytest.mark.parametrize("name", BLURRED)
 def test_a_soft_or_lossy_mask_is_cut_at_half_height(tmp_path, name):
     assert iou(read_mask(save(tmp_path / name, BLURRED[name]), SIZE)) > 0.94
+
+
+@pytest.mark.parametrize(("name", "values"), [("m.tif", OVAL * 1.0), ("m.png", np.dstack([OVAL] * 3).astype("u2"))])
+def test_a_mask_that_is_too_deep_for_pillow(tmp_path, name, values):
+    cv2.imwrite(tmp_path / name, values)
+    assert np.array_equal(read_mask(tmp_path / name, SIZE), OVAL)
+    assert np.array_equal(read_mask(tmp_path / name, SIZE, 1), OVAL)
 
 
 @pytest.mark.parametrize("image", [painted((68, 1, 84), (68, 1, 84)), cut_out(Image.new("L", SIZE)), 0 * painted(0, 1)])
@@ -107,6 +117,8 @@ def test_several_labels_need_the_objects_value(tmp_path, image, value):
 def test_a_photo_or_a_doubtful_palette_is_no_mask(tmp_path):
     with pytest.raises(InputError, match="looks like a photo"):
         read_mask(save(tmp_path / "m.jpg", picture("a")), SIZE)
+    with pytest.raises(InputError, match="looks like a photo"):
+        read_mask(save(tmp_path / "m.png", np.asarray(picture("a")) * OVAL[..., None]), SIZE)
     with pytest.raises(InputError, match="palette"):
         read_mask(save(tmp_path / "m.png", with_palette(COLUMNS > 40, {0: (255, 255, 255)})), SIZE)
 
@@ -127,6 +139,8 @@ def test_black_on_white_is_warned_of_and_can_be_named(tmp_path):
         "m/val/ant/a-GT.gif",
         "m/export/validation/ant/mask_a.bmp",
         "m/a.png",
+        "m/ant/a_lesion.png",
+        "m/ant_masks/a.png",
         "p/val/ant/a_mask.png",
         "p/val/ant/a.png",
         "p/val/ant/masks/a.png",
@@ -216,6 +230,7 @@ RAMP = COLUMNS / 59
     [
         *((f"{bits}.tif", (RAMP * (2**bits - 1)).astype(np.uint16)) for bits in (8, 10, 12, 14, 16)),
         ("12.png", (RAMP * 4095).astype(np.uint16)),
+        ("12.pnm", (RAMP * 4095).astype(np.uint16)),
         ("signed.tif", (RAMP * 3000 - 1000).astype(np.int16)),
         *((f"float {white}.tif", (RAMP * white).astype(np.float32)) for white in (1, 1.2, 255, 4095)),
     ],
@@ -237,6 +252,12 @@ def test_a_deep_photo_may_be_dark_turned_or_damaged(tmp_path):
             (tmp_path / "cut").write_bytes(path.read_bytes()[:length])
             with pytest.raises(InputError, match="Cannot read .*cut"):
                 read_image(tmp_path / "cut")
+
+
+def test_deep_colours_in_planes_are_refused_and_not_scrambled(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((3, 40, 60), np.uint16), photometric="rgb", planarconfig="separate")
+    with pytest.raises(InputError, match="a.tif.*separate planes"):
+        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("name", ["a.HEIC", "a.ppm", "a.jp2"])
