@@ -91,7 +91,7 @@ def right_answers(model: Classifier, photos: Photos, cache: Cache, device: torch
 
     home = model.device
     try:
-        rows = cache.rows("answers", model.to(device).eval(), photos, batches)
+        rows = cache.fill(cache.identify("answers", model.to(device).eval(), photos), photos, batches, None)
     finally:
         model.to(home)
     return pd.Series(rows["right"].astype(float), index=[photos.keys[index] for index in rows["index"]])

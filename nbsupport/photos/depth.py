@@ -6,11 +6,12 @@ from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import ExifTags, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 
 _PNG = b"\x89PNG"
 _TAGS = ExifTags.Base
 _DEPTHS = (8, 10, 12, 14, 16)  # that cameras have
+_QUARTER = 64  # of 256: what is left of 14 bits in 16
 _DIM = 32  # floats below this are not meant to run to 255
 
 
@@ -33,9 +34,19 @@ def deep_size(file: BinaryIO) -> tuple[int, int] | None:
     tags.load(file)
     if max(tags.get(_TAGS.BitsPerSample, [1])) <= 8 or tags.get(_TAGS.SamplesPerPixel, 1) not in (1, 3):
         return None
+    if tags.get(_TAGS.PhotometricInterpretation) == 0:  # which OpenCV shows inverted
+        raise ValueError("it has over 8 bits and stores white as 0; save it as PNG")
     if tags.get(_TAGS.SamplesPerPixel) == 3 and tags.get(_TAGS.PlanarConfiguration) == 2:  # which OpenCV scrambles
         raise ValueError("its colours have over 8 bits and lie in separate planes; save it as PNG")
     return tags.get(_TAGS.ImageWidth, 0), tags.get(_TAGS.ImageLength, 0)
+
+
+def is_cut_short(image: Image.Image, file: BinaryIO) -> bool:
+    """Returns whether Pillow shows as nearly black an RGBA photo whose values fill only some of their 16 bits."""
+    if image.mode != "RGBA" or np.asarray(image)[..., :3].max() >= _QUARTER:
+        return False
+    values = deep_values(file)
+    return values.dtype != np.uint8 and value_range(values)[1] < 65535
 
 
 def deep_values(file: BinaryIO) -> np.ndarray:

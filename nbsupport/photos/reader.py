@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from pillow_heif import register_heif_opener
 
-from nbsupport.photos.depth import deep_size, deep_values, eight_bits
+from nbsupport.photos.depth import deep_size, deep_values, eight_bits, is_cut_short
 from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 
@@ -94,6 +94,8 @@ def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image
             return Image.fromarray(eight_bits(values)).convert("RGB")
         with open_image(path, file) as stored:
             image = ImageOps.exif_transpose(stored)
+        if stored.format in ("PNG", "TIFF") and is_cut_short(image, file):
+            raise ValueError("it has transparency and fills only some of its 16 bits; save it without transparency")
         if image.mode.startswith("I"):  # grey that is scaled to 16 bits, which Pillow's conversion would clip at 255
             image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
         if "A" in image.getbands() or "transparency" in image.info:

@@ -67,7 +67,7 @@ class Cache(Checked):
         return self.folder / f"{identity.step}-{identity.digest}"
 
     def announce(self, identity: Identity, photos: Photos) -> None:
-        what = f"{identity.step} of {len(photos):,} photos"
+        what = f"{identity.step.replace('_', ' ')} of {len(photos):,} photos"
         if is_cached(self.place(identity), len(photos)):
             reuse.say(f"Reusing the cached {what}.")
         elif self.place(identity).exists():
@@ -82,7 +82,7 @@ class Cache(Checked):
         """Returns the arrays, once all are on disk. Processes share the work if ``batches`` computes on a device."""
         folder = self.place(identity)
         all_indices = range(len(photos))
-        description = f"Extracting {identity.step}"
+        description = f"Extracting {identity.step.replace('_', ' ')}"
         if reuse.kept_parts(folder) is None:
             reuse.keep_identity(folder, identity)
 

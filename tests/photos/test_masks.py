@@ -260,6 +260,22 @@ def test_deep_colours_in_planes_are_refused_and_not_scrambled(tmp_path):
         read_image(tmp_path / "a.tif")
 
 
+def test_deep_photos_that_would_turn_black_or_negative_are_refused(tmp_path):
+    twelve_bits = np.asarray(picture("a")).astype(np.uint16) * 16
+    tifffile.imwrite(tmp_path / "negative.tif", twelve_bits[..., 0], photometric="miniswhite")
+    with pytest.raises(InputError, match="negative.tif.*white as 0"):
+        read_image(tmp_path / "negative.tif")
+    opaque = np.full(twelve_bits.shape[:2], 65535, np.uint16)
+    for name, values in {
+        "black.tif": twelve_bits,
+        "dark.tif": (np.asarray(picture("a")) // 8).astype(np.uint16) * 257,
+    }.items():
+        tifffile.imwrite(tmp_path / name, np.dstack([values, opaque]), photometric="rgb", extrasamples=["unassalpha"])
+    with pytest.raises(InputError, match="black.tif.*only some of its 16 bits"):
+        read_image(tmp_path / "black.tif")
+    assert np.array_equal(read_image(tmp_path / "dark.tif"), np.asarray(picture("a")) // 8)
+
+
 @pytest.mark.parametrize("name", ["a.HEIC", "a.ppm", "a.jp2"])
 def test_more_formats_are_read(tmp_path, name):
     save(tmp_path / "ant" / name, picture("a"), quality=95)
