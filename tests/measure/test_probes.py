@@ -15,6 +15,7 @@ from nbsupport.measure.bias.on_grey import Place
 from nbsupport.measure.bias.studies.probes import mean_change
 from nbsupport.measure.intervals import summary
 from nbsupport.models.checkpoints import save_checkpoint
+from nbsupport.show.meanings import meaning
 from nbsupport.show.probes import centre_probe_grids, size_probe_curves
 
 PROBES = ["centre_probe", "size_probe"]
@@ -175,3 +176,10 @@ def test_the_command_line_runs_the_probes_and_draws_them(planted, tmp_path, caps
     assert "centre_probe_bias" in capsys.readouterr().out
     assert {path.stem for path in tmp_path.glob("out/figures/*")} == {"conditions", *PROBES}
     assert pd.read_csv(tmp_path / "out" / "predictions.csv").log_probability.lt(0).sum() == 3 * 14
+
+
+def test_each_headline_measure_of_the_probes_has_words_of_its_own(report):
+    probes = [name for name in report.overview().index if "probe" in name]
+    titles, sentences = zip(*map(meaning, probes), strict=True)
+    assert len(set(titles)) == len(probes) == 7 and all(sentences)
+    assert meaning("accuracy_tilted")[0] not in titles
