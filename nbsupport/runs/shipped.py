@@ -122,6 +122,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "split": "val",
         "studies": ["background", "focus", "centre", "size"],
         "benchmarks": {},
+        "groups": None,
         "max_photos": None,
         "draws": 1,
         "focus_photos": 200,
