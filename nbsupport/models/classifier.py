@@ -165,6 +165,12 @@ class Classifier(nn.Module):
             reference = replace(reference, checksum=weights, own_head=own_head or reference.own_head)
         self.reference = reference
 
+    def laid_out(self, images: Tensor) -> Tensor:
+        """Returns the images with channels last, in which convolutions are a third faster, if the network allows it."""
+        if self.source["library"] == "module" or images.device.type == "mps":  # a user's module may rely on the layout
+            return images
+        return images.contiguous(memory_format=torch.channels_last)
+
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
 

@@ -16,14 +16,20 @@ _TOLERANCE = 0.05  # of the outputs' spread; rounding moves those of a ResNet or
 class FastPasses:
     """``with passes.precision(images):`` is the context for a pass of ``model``. The first pictures decide for all."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, tolerance: float = _TOLERANCE) -> None:
         self.model = model
+        self.tolerance = tolerance
+        self.error = 0.0  # by how much rounding moved an output of those pictures, as a root mean square
         self._holds: bool | None = None
 
-    def precision(self, images: Tensor) -> AbstractContextManager[Any]:
+    def holds(self, images: Tensor) -> bool:
+        """Returns whether the model runs in 16 bits."""
         if self._holds is None:
             self._holds = self._outputs_hold(images[:_PICTURES])
-        return fast_precision(images.device) if self._holds else nullcontext()
+        return self._holds
+
+    def precision(self, images: Tensor) -> AbstractContextManager[Any]:
+        return fast_precision(images.device) if self.holds(images) else nullcontext()
 
     def __call__(self, images: Tensor) -> Tensor:
         """Returns the model's outputs, in float32."""
@@ -39,7 +45,8 @@ class FastPasses:
         try:
             with fast_precision(images.device):
                 fast = self.model(images).float()
-        except (RuntimeError, TypeError):  # a layer that has no 16-bit form
+        except Exception:  # a layer has no 16-bit form, or the model refuses it in its own way
             return False
+        self.error = float((fast - exact).square().mean().sqrt())
         spread = (exact - exact.mean(1, keepdim=True)).norm()
-        return bool((fast - exact).norm() <= _TOLERANCE * spread)
+        return bool((fast - exact).norm() <= self.tolerance * spread)

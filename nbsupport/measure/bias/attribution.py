@@ -1,16 +1,21 @@
 """Which pixels a prediction rests on, and how much of that lies on the object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import torch
 from captum.attr import IntegratedGradients, LayerGradCam
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nbsupport.measure.bias.cam_layers import CamLayer, find_cam_layer
 from nbsupport.measure.bias.gradients import Forward, differentiable, no_gradient, reaches_the_pixels
 from nbsupport.measure.bias.settings import METHODS
 from nbsupport.models.classifier import Classifier
+from nbsupport.plumbing.devices import fast_precision, fast_type
+
+_LARGEST_FOR_PLAIN_ATTENTION = 256  # pixels a side; its memory grows with the fourth power of that
 
 
 class Attribution:
@@ -27,17 +32,50 @@ class Attribution:
             raise no_gradient(model, "its pixels")
 
     @torch.compiler.set_stance("force_eager")  # compiled code would skip the hooks
-    def __call__(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def __call__(self, images: Tensor, targets: Tensor, fast: bool = False) -> dict[str, Tensor]:
+        """With ``fast``, Integrated Gradients may use bfloat16. The CAMs take one pass, and are always exact."""
         maps = _cams(self.model, self.forward, self.layer, images, targets) if self.layer else {}
         if "integrated_gradients" in self.methods:
-            # From the mean colour, which is zero to the network. From black, nothing dark could be important.
-            baselines = self.model.mean.expand_as(images)
-            # One step of the batch at a time, so that memory does not grow with the steps.
-            per_channel = IntegratedGradients(self.forward).attribute(
-                images.detach(), baselines, targets, n_steps=self.steps, internal_batch_size=len(images)
-            )
-            maps["integrated_gradients"] = per_channel.abs().sum(1).float()
+            integrate = self._integrate_fast if fast else self._integrate
+            maps["integrated_gradients"] = integrate(images, targets)
         return {method: maps[method].detach() for method in self.methods}
+
+    def _integrate(self, images: Tensor, targets: Tensor) -> Tensor:
+        def forward(steps: Tensor) -> Tensor:
+            return self.forward(self.model.laid_out(steps))
+
+        # From the mean colour, which is zero to the network. From black, nothing dark could be important.
+        baselines = self.model.mean.expand_as(images)
+        # One step of the batch at a time, so that memory does not grow with the steps.
+        per_channel = IntegratedGradients(forward).attribute(
+            images.detach(), baselines, targets, n_steps=self.steps, internal_batch_size=len(images)
+        )
+        return per_channel.abs().sum(1).float()
+
+    def _integrate_fast(self, images: Tensor, targets: Tensor) -> Tensor:
+        """Returns the maps in bfloat16, unless that fails or loses one. A way back can fail where the way in held."""
+        if fast_type(images.device) == torch.bfloat16:  # in float16, small gradients vanish
+            with suppress(RuntimeError, TypeError), fast_precision(images.device), _fast_attention(images):
+                maps = self._integrate(images, targets)
+                if maps.isfinite().all() and maps.flatten(1).any(1).all():
+                    return maps
+        return self._integrate(images, targets)
+
+
+@contextmanager
+def _fast_attention(images: Tensor) -> Iterator[None]:
+    """On a CPU, attention's gradients come sooner from plain products in 16 bits than from the fused kernel."""
+    if images.device.type != "cpu" or images.shape[-1] > _LARGEST_FOR_PLAIN_ATTENTION:
+        yield
+        return
+    switches = torch.backends.cuda  # despite its name, this one holds for the CPU too
+    was_allowed = switches.fp16_bf16_reduction_math_sdp_allowed()
+    switches.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        switches.allow_fp16_bf16_reduction_math_sdp(was_allowed)
 
 
 def _cams(model: Classifier, forward: Forward, layer: CamLayer, images: Tensor, targets: Tensor) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ from nbsupport.measure.bias.attribution import Attribution, foreground_focus
 from nbsupport.measure.bias.conditions import Composites, RealPhotos, benchmark_conditions, store_conditions
 from nbsupport.measure.bias.first_look import warn_if_near_chance
 from nbsupport.measure.bias.kept_answers import KeptAnswers
-from nbsupport.measure.bias.passes import Folders, Probe, Question, Results, Runner, Subject, checked_logits, classify
+from nbsupport.measure.bias.passes import Folders, Probe, Question, Results, Runner, Subject, classify, fast_logits
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.bias.studies import ALL_STUDIES, audit_settings, benchmark_names, chosen_studies
@@ -185,10 +185,10 @@ def _explain(explainers: Mapping[str, Attribution], settings: AuditSettings, pho
     examples = per_image.examples(photos)
 
     def ask(subject: Subject, images: Tensor, masks: Tensor, numbers: list[int]) -> Results:
-        prediction = subject.predict(checked_logits(subject, images), settings.restrict)
+        prediction = subject.predict(fast_logits(subject, images, settings.restrict), settings.restrict)
         is_example = torch.from_numpy(np.isin(numbers, examples))
         results = {"prediction": prediction, "area": masks.float().mean((1, 2))}
-        for method, maps in explainers[subject.name](images, prediction).items():
+        for method, maps in explainers[subject.name](images, prediction, fast=subject.is_fast(images)).items():
             results[f"focus_{method}"] = foreground_focus(maps, masks)
             results[f"empty_{method}"] = ~maps.flatten(1).any(1)
             results[f"map_{method}"] = maps.cpu()[is_example]

@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 from nbsupport.measure.bias.conditions import Composites
-from nbsupport.measure.bias.passes import Subject, checked_logits
+from nbsupport.measure.bias.passes import Subject, fast_logits
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.chance import beats_guessing, guessing_accuracy, is_near_chance
 from nbsupport.plumbing.errors import some
@@ -30,7 +30,7 @@ def warn_if_near_chance(subject: Subject, store: SceneStore, settings: AuditSett
     answers: list[int] = []
     for start in range(0, len(scenes), _AT_ONCE):
         images = torch.stack([pictures[number][0] for number in range(len(scenes))[start : start + _AT_ONCE]])
-        logits = checked_logits(subject, images.to(subject.model.device) / 255)
+        logits = fast_logits(subject, images.to(subject.model.device) / 255, settings.restrict)
         answers += subject.predict(logits, settings.restrict).tolist()
         right = int(np.sum(wanted[: len(answers)] == answers))
         if beats_guessing(right, len(answers), chance):

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from nbsupport.measure.bias.conditions import Condition, OnGrey
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.fast_passes import FastPasses
 from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.errors import InputError, some
@@ -21,6 +23,8 @@ from nbsupport.plumbing.progress import Progress
 
 VERSION = 1
 _LOWEST_LOG_PROBABILITY = -100  # a model may rule a class out, and no mean survives minus infinity
+_TOLERANCE = 0.15  # more than FastPasses allows by itself, since close calls are made again
+_CLOSE_CALL = 2  # the most by which an answer leads then, in errors of rounding
 Results = dict[str, Tensor]
 Folders = dict[tuple[str, str], Path]  # by the names of the subject and the condition
 
@@ -32,6 +36,20 @@ class Subject:
     name: str
     model: Classifier
     outputs: list[int]
+
+    @cached_property
+    def fast(self) -> FastPasses:
+        return FastPasses(self.model, _TOLERANCE)
+
+    def is_fast(self, images: Tensor) -> bool:
+        """Returns whether it runs in 16 bits. One that gives probabilities does not: sure ones would round to 1."""
+        return self.model.adapter.scores == "logits" and self.fast.holds(self.model.laid_out(images))
+
+    def lead(self, logits: Tensor, restrict: bool) -> Tensor:
+        """Returns by how much each image's answer is ahead of the next best, [B]."""
+        competing = logits[:, self.outputs] if restrict else logits
+        best = competing.topk(min(2, competing.shape[1])).values
+        return best[:, 0] - best[:, -1]
 
     def predict(self, logits: Tensor, restrict: bool) -> Tensor:
         """Returns each image's highest output, [B]. With ``restrict``, only those of the store's classes compete."""
@@ -76,12 +94,25 @@ def piece_file(folder: Path, piece: range) -> Path:
 
 
 @torch.no_grad()
-def checked_logits(subject: Subject, images: Tensor) -> Tensor:
+def exact_logits(subject: Subject, images: Tensor) -> Tensor:
     """Returns the subject's logits, [B, classes], and refuses another shape and NaN."""
-    # Convolutions are a third faster with channels last. A user's own module may rely on the usual layout.
-    if subject.model.source["library"] != "module" and images.device.type != "mps":
-        images = images.contiguous(memory_format=torch.channels_last)
-    logits = subject.model(images)
+    return _checked(subject, subject.model(subject.model.laid_out(images)), images)
+
+
+@torch.no_grad()
+def fast_logits(subject: Subject, images: Tensor, restrict: bool) -> Tensor:
+    """Returns the same in 16 bits, where the subject can take them. An answer that rounding may decide is exact."""
+    if not subject.is_fast(images):
+        return exact_logits(subject, images)
+    logits = subject.fast(subject.model.laid_out(images))
+    is_close = subject.lead(logits, restrict) <= _CLOSE_CALL * subject.fast.error
+    is_doubtful = is_close | ~logits.isfinite().all(1)
+    if is_doubtful.any():
+        logits[is_doubtful] = exact_logits(subject, images[is_doubtful]).float()
+    return _checked(subject, logits, images)
+
+
+def _checked(subject: Subject, logits: Tensor, images: Tensor) -> Tensor:
     if logits.shape != (len(images), len(subject.model.classes)) or logits.isnan().any():
         raise InputError(
             f"{subject.name} should give {len(subject.model.classes)} logits per image, none of them NaN. For "
@@ -93,11 +124,13 @@ def checked_logits(subject: Subject, images: Tensor) -> Tensor:
 def classify(restrict: bool, condition: Condition | None = None) -> Probe:
     """Returns the probe that finds each picture's ``prediction``, and its probability, the ``confidence``.
 
-    For a ``condition`` on grey, it also finds the true class's ``log_probability``.
+    For a ``condition`` on grey, it also finds the true class's ``log_probability``. Small changes in that count,
+    so it is never computed in 16 bits.
     """
+    is_on_grey = isinstance(condition, OnGrey)
 
     def ask(subject: Subject, images: Tensor, masks: Tensor, numbers: list[int]) -> Results:
-        logits = checked_logits(subject, images)
+        logits = exact_logits(subject, images) if is_on_grey else fast_logits(subject, images, restrict)
         prediction = subject.predict(logits, restrict)
         probabilities = logits.float().softmax(1)
         results = {"prediction": prediction, "confidence": probabilities.gather(1, prediction[:, None])[:, 0]}
