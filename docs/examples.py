@@ -71,4 +71,4 @@ if __name__ == "__main__":
     demo_folder = Path(sys.argv[1])
     (ROOT / "outputs" / "examples").mkdir(parents=True, exist_ok=True)
     for source in sorted((ROOT / "notebooks").glob("*.ipynb")):
-        write_example(demo_folder / "notebooks" / source.name, demo_folder)
+        write_example(next(demo_folder.rglob(f"notebooks/{source.name}")), demo_folder)

@@ -63,7 +63,7 @@ def test_an_example_is_whole_small_and_names_no_machine(name):
 def test_init_makes_a_project_and_keeps_the_users_changes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 1 and "nbsupport init" in capsys.readouterr().err
-    assert main(["init"]) == 0 and len(list(tmp_path.glob("notebooks/*"))) == 10
+    assert main(["init"]) == 0 and len(list(tmp_path.glob("notebooks/*"))) == 11
     (own := Path("params/demo/09_report.yaml")).write_text("output_dir: mine\n")
     assert main(["init", "."]) == 0 and str(own) in capsys.readouterr().out
     assert own.read_text() == "output_dir: mine\n" and main(["run", str(own), "--dry-run"]) == 0

@@ -7,7 +7,7 @@ import nbformat
 import papermill
 import pytest
 
-from nbsupport import InputError
+from nbsupport import InputError, load_classifier
 from nbsupport.cli.done import judge
 from nbsupport.cli.jobs import plan_jobs
 from nbsupport.cli.main import main
@@ -30,6 +30,7 @@ TINY = {
     "07_bias_studies": {"max_photos": 6, "audit_changes": {"steps": 2, "resamples": 100, "methods": ["grad_cam"]}},
     "08_latent_object_maps": {"galleries": 2},
     "09_report": {},
+    "10_shortcuts": {"max_photos": 18, "size": 32, "draws": 2},
 }
 
 
@@ -37,7 +38,7 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
     assert list(TINY) == [path.stem for path in NOTEBOOKS]
     (tmp_path / "params").mkdir()
     for name, changes in TINY.items():
-        masks = {"masks": str(world / "masks")} if name == "01_segmentation" else {}
+        masks = {"masks": str(world / "masks")} if name in ("01_segmentation", "10_shortcuts") else {}
         demo = read_params(ROOT / "params" / "demo" / f"{name}.yaml")
         (tmp_path / "params" / f"{name}.yaml").write_text(json.dumps(demo | changes | masks))
     monkeypatch.chdir(ROOT)
@@ -48,15 +49,17 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
     report = (out / "report" / "tables.md").read_text()
     assert all(f"### {name}" in report for name in ("ablation-position", "training", "downstream", "llb"))
     assert "background_gap" in report and "2 seeds" in report and "not run" in report
+    assert "model is kept as" in results and "<h1>" in (out / "shortcuts" / "report.html").read_text()
+    assert load_classifier(out / "shortcuts" / "model").preprocessing.size == 32
     plain = [load_experiment(out, name)["plain"][0].folder for name in ("ablation-position", "training")]
     assert plain[0] == plain[1]
-    for name in list(TINY)[:-1]:
+    for name in list(TINY)[:9]:
         outputs = [
             o for cell in nbformat.read(out / "notebooks" / f"{name}.ipynb", 4).cells for o in cell.get("outputs", [])
         ]
         assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
     jobs = plan_jobs([tmp_path / "params"], str(world / "photos"), out)
-    assert [judge(job).why_again for job in jobs] == [None] * 9 + ["a report is always made anew"]
+    assert [judge(job).why_again for job in jobs] == [None] * 9 + ["a report is always made anew", None]
 
 
 def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):

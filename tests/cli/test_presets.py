@@ -103,8 +103,8 @@ def test_renamed_notebooks_need_and_leave_the_same(tmp_path):
         (tmp_path / folder).mkdir()
     jobs = plan_jobs([ROOT / "params" / "demo"])
     for number, job in enumerate(jobs):
-        shutil.copy(job.notebook, tmp_path / "notebooks" / f"5{number}_mine.ipynb")
-        shutil.copy(job.preset, tmp_path / "params" / f"5{number}_mine.yaml")
+        shutil.copy(job.notebook, tmp_path / "notebooks" / f"5{number:02}_mine.ipynb")
+        shutil.copy(job.preset, tmp_path / "params" / f"5{number:02}_mine.yaml")
     renamed = plan_jobs([tmp_path / "params"])
     for rule in (needs, makes, leaves, is_report):
         assert any(map(rule, jobs)) and list(map(rule, renamed)) == list(map(rule, jobs))

@@ -238,7 +238,7 @@ def test_users_text_stays_text_in_csv_figures_and_the_widget(planted, tmp_path):
     assert "&lt;img" in bias_widget(models, planted).children[-2].value
     save_report(audit(models[name], planted, ["size"], max_photos=3, resamples=100), tmp_path)
     newest = [*tmp_path.glob("*.*"), *tmp_path.glob("figures/*")]
-    assert {path.stem for path in newest} == {"audit", "table", "predictions", "conditions", "size"}
+    assert {path.stem for path in newest} == {"audit", "table", "predictions", "report", "conditions", "size"}
 
 
 def test_the_command_line_audits_a_checkpoint(planted, tmp_path, capsys):
@@ -250,3 +250,21 @@ def test_the_command_line_audits_a_checkpoint(planted, tmp_path, capsys):
     assert len(pd.read_csv(tmp_path / "out" / "predictions.csv")) == 15
     assert main(["audit", "resnet5O", str(planted.path), *options]) == 1
     assert "Nearest: resnet50" in capsys.readouterr().err
+    assert main(["audit", str(tmp_path), str(planted.path), *options, "--object", "bird"]) == 1
+    assert "leave out --object" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:.*near chance")
+def test_the_command_line_audits_photos_by_group(world, world_val, tmp_path, capsys):
+    model = load_classifier("small_cnn", pretrained=False, classes=world_val.classes, size=32)
+    save_checkpoint(model, tmp_path / "model.safetensors", {})
+    rows = [f"val/{key},{'<b>even' if number % 2 else 'odd'}" for number, key in enumerate(world_val.keys)]
+    (tmp_path / "groups.csv").write_text("\n".join(["path,group", *rows]))
+    options = ["--out", str(tmp_path / "out"), "--studies", "background", "--masks", str(world / "masks")]
+    assert main(["audit", "resnet18.a1_in1k", str(world / "photos"), *options]) == 1
+    assert not (tmp_path / "out").exists()  # its classes were refused before any photo was cut
+    options += ["--groups", str(tmp_path / "groups.csv")]
+    assert main(["audit", str(tmp_path), str(world / "photos"), *options]) == 0
+    assert "worst_group" in capsys.readouterr().out
+    assert set(pd.read_csv(tmp_path / "out" / "predictions.csv").key) == set(world_val.keys)
+    assert "&lt;b&gt;even" in (tmp_path / "out" / "report.html").read_text()

@@ -1,0 +1,74 @@
+"""Inference in 16 bits is used only where the outputs hold."""
+
+import pytest
+import torch
+from torch import nn
+
+from nbsupport import InputError, load_classifier, open_photos
+from nbsupport.models.fast_passes import FastPasses
+from nbsupport.plumbing.devices import PRECISION
+from nbsupport.plumbing.seeds import seeded
+from nbsupport.segment import trace_photos
+from nbsupport.segment.candidates import iou
+
+IMAGES = torch.rand(6, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+class Network(nn.Module):
+    def __init__(self, after=lambda outputs: outputs, width=16_000):
+        super().__init__()
+        with seeded("network"):
+            self.linear = nn.Linear(192, width)
+        self.after = after
+
+    def forward(self, images):
+        return self.after(self.linear(images.flatten(1)))
+
+
+@pytest.fixture(autouse=True)
+def in_sixteen_bits(monkeypatch):
+    monkeypatch.setenv(PRECISION, "bfloat16")
+
+
+@torch.no_grad()
+def test_a_large_model_runs_in_sixteen_bits_unless_that_is_turned_off(monkeypatch):
+    network = Network()
+    fast = FastPasses(network)(IMAGES)
+    assert fast.dtype == torch.float32 and 0 < (fast - network(IMAGES)).abs().max() < 0.02
+    monkeypatch.setenv(PRECISION, "float32")
+    assert torch.equal(FastPasses(network)(IMAGES), network(IMAGES))
+    monkeypatch.setenv(PRECISION, "float23")
+    with pytest.raises(InputError, match=PRECISION):
+        FastPasses(network)(IMAGES)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"width": 10},
+        {"after": lambda outputs: outputs + 1000},
+        {"after": lambda outputs: torch.from_numpy(outputs.numpy())},
+    ],
+    ids=["small", "rounded away", "without a 16-bit form"],
+)
+@torch.no_grad()
+def test_any_other_stays_exact(kind):
+    network = Network(**kind)
+    assert torch.equal(FastPasses(network)(IMAGES), network(IMAGES))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_real_answers_and_masks_hold(shared, monkeypatch):
+    photos = open_photos(shared / "imagenette-224", "test").at_most(40)
+    model = load_classifier("resnet18.a1_in1k")
+    images = torch.stack([model.preprocessing(photo) for photo, _ in photos]) / 255
+    fast, exact = FastPasses(model)(images), model(images)
+    assert not torch.equal(fast, exact) and (fast.argmax(1) != exact.argmax(1)).sum() <= 1
+
+    pets = open_photos(shared / "oxford-iiit-pet").at_most(6)
+    masks = {}
+    for precision in ("bfloat16", "float32"):
+        monkeypatch.setenv(PRECISION, precision)
+        masks[precision] = [trace.separation.mask for trace in trace_photos(pets, range(len(pets)))]
+    assert 0.97 < min(map(iou, *masks.values())) < 1
