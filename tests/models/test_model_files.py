@@ -3,8 +3,10 @@
 import json
 from argparse import Namespace
 from collections import defaultdict
+from enum import Enum
 from functools import partial
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -24,8 +26,12 @@ IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 STATED = {"classes": ["a", "b"], "size": 32, "mean": 0.4, "std": 0.2}
 
 
-class AttributeDict(dict):
+class Config(dict):
     """Lightning keeps its hyperparameters in such a class."""
+
+
+class Stage(Enum):
+    TRAIN = 1
 
 
 class Trap:
@@ -52,7 +58,7 @@ def assert_logits(model, network):
 
 SETTINGS = {
     "args": Namespace(data=Path("photos"), rate=np.float64(0.1)),
-    "hyper_parameters": AttributeDict(optimizer=partial(torch.optim.SGD, lr=0.1)),
+    "hyper_parameters": Config(optimizer=partial(torch.optim.SGD, lr=0.1), steps={Stage.TRAIN: range(3)}),
     "history": defaultdict(list, loss=[np.ones(2)]),
     "best": torch.tensor(0.9),
     "optimizer": {"state": {0: {"momentum": torch.ones(2)}}},
@@ -77,7 +83,7 @@ def test_weights_are_found_wherever_they_were_put(tmp_path, network, name):
 
 def test_safetensors_and_the_format_before_zip_are_read(tmp_path, network):
     save_file(network.state_dict(), tmp_path / "model.safetensors")
-    old = {"model": network.state_dict(), "args": Namespace(), "best": np.float64(1)}
+    old = {"model": network.state_dict(), **SETTINGS}
     torch.save(old, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
     for name in ("model.safetensors", "old.pth"):
         assert_logits(load_classifier(tmp_path / name, architecture="test_resnet", **STATED), network)
@@ -135,9 +141,11 @@ def test_weights_that_do_not_fit_are_refused_until_their_network_is_given(tmp_pa
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_no_code_in_a_file_is_run(tmp_path, network):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_no_code_in_a_file_is_run(tmp_path, network, zipped):
     path = tmp_path / "model.pth"
-    torch.save({"model": network.state_dict(), "note": Trap(tmp_path / "sprung")}, path)
+    content = {"model": network.state_dict(), "note": Trap(tmp_path / "sprung")}
+    torch.save(content, path, _use_new_zipfile_serialization=zipped)
     assert_logits(load_classifier(path, architecture="test_resnet", **STATED), network)
     assert not (tmp_path / "sprung").exists()
     torch.load(path, weights_only=False)["note"].close()
@@ -147,6 +155,7 @@ def test_no_code_in_a_file_is_run(tmp_path, network):
         (lambda: torch.save(network, path), "whole pickled model"),
         (lambda: torch.jit.script(nn.Linear(2, 2)).save(path), "TorchScript"),
         (lambda: path.write_text("<html>Sign in</html>"), "no file of weights"),
+        (lambda: ZipFile(path, "w").close(), "is an archive"),
         (lambda: path.write_bytes(b""), "Is it a whole file"),
     ]:
         write()
