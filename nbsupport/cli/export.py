@@ -19,10 +19,11 @@ _MODEL_FORMATS = {"timm", "onnx"}
 def run_export(arguments: argparse.Namespace) -> None:
     out = arguments.out.expanduser()
     is_store = (Path(arguments.source).expanduser() / manifest.NAME).is_file()
-    default = STORED if is_store else ["onnx" if out.suffix == ".onnx" else "timm"]
-    formats = list(dict.fromkeys(arguments.format or default))
+    default = "images" if is_store else "onnx" if out.suffix == ".onnx" else "timm"
+    formats = arguments.format or [default]
     if wrong := [name for name in formats if (name in _MODEL_FORMATS) == is_store]:
         raise InputError(f"{arguments.source} is {'a' if is_store else 'no'} store, so it gives no {some(wrong)}.")
+    formats = list(dict.fromkeys(part for name in formats for part in (STORED if name == "images" else [name])))
     if is_store:
         _export_store(SceneStore(arguments.source), formats, out, arguments)
     else:

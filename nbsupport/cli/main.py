@@ -128,9 +128,10 @@ def _add_export_arguments(export: argparse.ArgumentParser) -> None:
     export.add_argument(
         "--format",
         nargs="+",
-        choices=["timm", "onnx", "originals", "cutouts", "masks", "backgrounds", "recombined"],
+        choices=["timm", "onnx", "images", "originals", "cutouts", "masks", "backgrounds", "recombined"],
         metavar="NAME",
-        help="of a model: timm (default) onnx; of a store: originals cutouts masks backgrounds (default) recombined",
+        help="of a model: timm (default) onnx; of a store: images (default), or originals cutouts masks backgrounds "
+        "one by one, and recombined",
     )
     export.add_argument("--draws", type=int, metavar="N", help="recombined samples per cut-out, each of --size pixels")
     export.add_argument("--seed", type=int, metavar="N", help="of the recombined samples")

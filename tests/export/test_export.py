@@ -123,8 +123,9 @@ def test_onnx_gives_our_logits_from_photos_of_any_size(tmp_path, name, options):
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == CLASSES
 
 
-def test_a_store_becomes_image_folders(tmp_path, store, capsys):
-    assert main(["export", str(store.path), "--out", "out"]) == 0
+@pytest.mark.parametrize("flags", [[], ["--format", "images", "masks"]])
+def test_a_store_becomes_image_folders(tmp_path, store, capsys, flags):
+    assert main(["export", str(store.path), "--out", "out", *flags]) == 0
     assert "1 of 18 photos" in capsys.readouterr().out
     for kind in ("originals", "cutouts", "masks", "backgrounds"):
         assert len(list(tmp_path.glob(f"out/{kind}/*/*"))) == len(pd.read_csv(f"out/{kind}/pictures.csv")) == 17
@@ -156,6 +157,7 @@ def test_recombined_samples_follow_their_seed_and_namesakes_stay_apart(tmp_path)
     [
         ("export run/model --out run/model", "already holds model.safetensors"),
         ("export run/model --out out --format masks", "is no store"),
+        ("export run/model --out out --format images", "is no store, so it gives no images"),
         ("export small --out out", "--format onnx"),
         ("export untrained --out out", "untrained head"),
         ("export untrained --out out --format onnx", "untrained head"),
