@@ -4,7 +4,10 @@ from fnmatch import fnmatchcase
 
 # A measure's name, or a pattern for it -> its title and its meaning. The first that fits is taken.
 _MEANINGS = {
-    "accuracy_untouched": ("Accuracy on untouched photos", "The usual score, on the photos whose object was found."),
+    "accuracy_untouched": (
+        "Accuracy on untouched photos",
+        "The usual score, on the stored copies of the photos whose object was found.",
+    ),
     "accuracy_same": (
         "Accuracy on the same class's backgrounds",
         "Each object is pasted on the background of a photo of its own class.",

@@ -68,7 +68,8 @@ def test_a_planted_object_is_found_on_the_foreground_and_in_its_gallery(tmp_path
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "torchvision:mobilenet_v3_small"])
-def test_a_centroid_is_the_mean_of_what_enters_the_head(world_val, tmp_path, name):
+def test_a_centroid_is_the_mean_of_what_enters_the_head(world_val, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("NBSUPPORT_PRECISION", "float32")
     model = shaken(load_classifier(name, pretrained=False, size=32))
     head, seen = [m for m in model.modules() if isinstance(m, torch.nn.Linear)][-1], []
     with head.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0])), torch.no_grad():

@@ -102,6 +102,13 @@ def test_alpha_is_the_best_on_the_photos_that_choose_it(train, photos, world_val
     assert scores.accuracy[scores.chosen].item() == scores.accuracy.max() > scores.accuracy.min()
 
 
+def test_photos_that_choose_alpha_and_are_scored_pass_once(train, monkeypatch):
+    passes, sums = [], llb_training.LlbValidation._sums
+    monkeypatch.setattr(llb_training.LlbValidation, "_sums", lambda *given: passes.append(1) or sums(*given))
+    train(changes={"epochs": 2}, alpha="validation")
+    assert len(passes) == 2
+
+
 def test_held_out_photos_are_never_trained_on(train, photos, world_store, monkeypatch):
     held, keys, read = photos.held_out(0.25), set(), Photos.__getitem__
     monkeypatch.setattr(Photos, "__getitem__", lambda self, i: keys.add(self.path(i)) or read(self, i))
