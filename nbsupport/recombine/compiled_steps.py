@@ -1,7 +1,7 @@
 """The three steps of ``opencv_steps``, compiled by Numba. The filters are the same, and the rounding is not.
 
 OpenCV filters every source pixel in floats, and then picks among them. Here only the output's pixels are worked out,
-in 16 bits. The one kernel mixes whole rows, which a CPU does many pixels at a time; columns are turned into rows.
+in 16 bits. The one loop mixes whole rows, which a CPU does many pixels at a time; columns are turned into rows.
 """
 
 import math
@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from numba import njit
 
+from nbsupport.plumbing.kernels import compiled
 from nbsupport.recombine import opencv_steps
 from nbsupport.recombine.placement import Span, decoded
 from nbsupport.recombine.resample import UNFILTERED, Axis, low_pass, needed
@@ -47,13 +48,26 @@ def _resample(source: np.ndarray, x: Axis, y: Axis, x_kernel: np.ndarray, y_kern
     height, width, channels = source.shape
     left, right = needed(x, len(x_kernel), width)
     rows = source.reshape(height, width * channels)
-    rows = _mix_rows(rows, left * channels, right * channels, float(y.start), float(y.step), y.pixels, y_kernel)
+    rows = _mix_rows(rows, left * channels, right * channels, y.start, y.step, y.pixels, y_kernel)
     columns = cv2.transpose(rows).reshape(right - left, channels * y.pixels)
-    columns = _mix_rows(columns, 0, channels * y.pixels, float(x.start - left), float(x.step), x.pixels, x_kernel)
+    columns = _mix_rows(columns, 0, channels * y.pixels, x.start - left, x.step, x.pixels, x_kernel)
     return cv2.transpose(columns).reshape(channels, y.pixels, x.pixels)
 
 
-@njit(cache=True, nogil=True)
+@njit
+def _weigh(kernel: np.ndarray, shift: float, weights: np.ndarray) -> None:
+    """Fills ``weights`` with the kernel, moved by ``shift`` of a pixel. Rounding the running sum keeps their total."""
+    before = 0.0
+    given = 0
+    for tap in range(len(kernel)):
+        so_far = round(_ONE * (before + (1 - shift) * kernel[tap]))
+        weights[tap] = so_far - given
+        before += kernel[tap]
+        given = so_far
+    weights[-1] = _ONE - given
+
+
+@compiled("uint8[:, ::1], int64, int64, float64, float64, int64, float32[::1]")
 def _mix_rows(
     source: np.ndarray, left: int, right: int, start: float, step: float, count: int, kernel: np.ndarray
 ) -> np.ndarray:
@@ -79,20 +93,7 @@ def _mix_rows(
     return mixed
 
 
-@njit(cache=True, nogil=True)
-def _weigh(kernel: np.ndarray, shift: float, weights: np.ndarray) -> None:
-    """Fills ``weights`` with the kernel, moved by ``shift`` of a pixel. Rounding the running sum keeps their total."""
-    before = 0.0
-    given = 0
-    for tap in range(len(kernel)):
-        so_far = round(_ONE * (before + (1 - shift) * kernel[tap]))
-        weights[tap] = so_far - given
-        before += kernel[tap]
-        given = so_far
-    weights[-1] = _ONE - given
-
-
-@njit(cache=True, nogil=True)
+@compiled("uint8[:, :, ::1], uint8[:, :, ::1], uint8[:, ::1], int64, int64")
 def blend(image: np.ndarray, colour: np.ndarray, alpha: np.ndarray, left: int, top: int) -> None:
     """Lays ``colour`` over ``image``, from that corner on."""
     height, width = alpha.shape

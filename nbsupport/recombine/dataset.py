@@ -17,7 +17,7 @@ from nbsupport.recombine.crops import Crop, Framing
 from nbsupport.recombine.ideas import changed_cutout
 from nbsupport.recombine.plan import Key, Plan
 from nbsupport.recombine.planner import Planner, RandomNumbers, random_numbers
-from nbsupport.recombine.render import render
+from nbsupport.recombine.render import render, steps_for
 from nbsupport.recombine.settings import Recombination
 from nbsupport.store.scenes import SceneStore
 
@@ -62,6 +62,7 @@ class RecombinedDataset(Dataset):
         self.epochs = checked("epochs", epochs, Count)
         self.seed = checked("seed", seed, Natural)
         self._framing = Framing(size, crop, crop_fraction, flip)
+        steps_for(self._framing.size)  # loaded now, or each worker of each loader would have to
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         self.leave_out(np.empty(0, int))
 

@@ -37,7 +37,7 @@ def render(
         return larger
 
     picture = "background" if plan.infilled else "original"
-    image = _steps(plan).picture(store, picture, plan.background, x, y)
+    image = steps_for(plan.size).picture(store, picture, plan.background, x, y)
     if plan.paste and plan.paste.after_crop:
         image = padded(image)
         whole = Axis(0, 1, plan.size)
@@ -56,9 +56,9 @@ def render(
     return image, None if mask is None else mask > 127
 
 
-def _steps(plan: Plan) -> ModuleType:
-    """Returns the module that resamples, fades and blends."""
-    if plan.size < COMPILED_FROM:
+def steps_for(size: int) -> ModuleType:
+    """Returns the module that resamples, fades and blends samples of this side."""
+    if size < COMPILED_FROM:
         return opencv_steps
     from nbsupport.recombine import compiled_steps
 
@@ -83,11 +83,11 @@ def _paste(
     mask = np.zeros(image.shape[1:], np.uint8) if with_mask else None
     stored = StoredCutout(store, plan.scene)
     if rgba is None:
-        _blend(stored, plan.paste, image, mask, x, y, _steps(plan))
+        _blend(stored, plan.paste, image, mask, x, y, steps_for(plan.size))
     elif rgba[..., 3].any():
         edited = EditedCutout(rgba)
         canvas = (plan.size, plan.size) if plan.paste.after_crop else store.geometry.size(plan.background)
-        _blend(edited, edited.moved_paste(plan.paste, stored.size, canvas), image, mask, x, y, _steps(plan))
+        _blend(edited, edited.moved_paste(plan.paste, stored.size, canvas), image, mask, x, y, steps_for(plan.size))
     return mask
 
 
@@ -112,4 +112,4 @@ def _blend(
         alpha = (alpha * opacity).round().astype(np.uint8)
     if mask is not None:
         mask[down.visible, across.visible] = sharp() if opacity is None else (sharp() * opacity).round()
-    steps.blend(image, colour, alpha, across.visible.start, down.visible.start)
+    steps.blend(image, colour, np.ascontiguousarray(alpha), across.visible.start, down.visible.start)

@@ -6,10 +6,12 @@ import cv2
 import numpy as np
 from numba import njit
 
+from nbsupport.plumbing.kernels import compiled
+
 _ONE = 1 << 24  # a weight of 1 in the blur
 
 
-@njit(cache=True, nogil=True)
+@compiled("uint8[:, :, ::1]")
 def grey(image: np.ndarray) -> np.ndarray:
     """Returns each pixel's luma, [H, W]."""
     red, green, blue = image[0].ravel(), image[1].ravel(), image[2].ravel()
@@ -32,7 +34,12 @@ def saturation(image: np.ndarray, factor: float) -> np.ndarray:
     return _away_from(grey(image), image, np.float32(factor))
 
 
-@njit(cache=True, nogil=True)
+@njit
+def _level(value: float) -> int:
+    return min(max(np.int32(value), np.int32(0)), np.int32(255))
+
+
+@compiled("uint8[:, ::1], uint8[:, :, ::1], float32")
 def _away_from(plain: np.ndarray, image: np.ndarray, factor: np.float32) -> np.ndarray:
     """Returns the image with each plane's distance from ``plain``, [H, W], multiplied by ``factor``."""
     changed = np.empty_like(image)
@@ -43,11 +50,6 @@ def _away_from(plain: np.ndarray, image: np.ndarray, factor: np.float32) -> np.n
             origin = np.float32(origins[pixel])
             after[pixel] = _level(origin + factor * (np.float32(before[pixel]) - origin))
     return changed
-
-
-@njit(cache=True, nogil=True)
-def _level(value: float) -> int:
-    return min(max(np.int32(value), np.int32(0)), np.int32(255))
 
 
 def blur(image: np.ndarray, sigma: float) -> np.ndarray:
@@ -64,7 +66,7 @@ def blur(image: np.ndarray, sigma: float) -> np.ndarray:
     return image
 
 
-@njit(cache=True, nogil=True)
+@compiled("uint8[:, :, ::1], int64, uint32, uint32")
 def _box_blur_down(image: np.ndarray, radius: int, inner: np.uint32, outer: np.uint32) -> np.ndarray:
     """The rows within ``radius`` have the weight ``inner``, and the next on each side ``outer``."""
     _, height, width = image.shape
@@ -92,7 +94,13 @@ def transposed(image: np.ndarray) -> np.ndarray:
     return turned
 
 
-@njit(cache=True, nogil=True)
+@njit
+def _cubic(a: float, b: float, c: float, d: float, t: float) -> float:
+    """Returns the value at ``t`` of the way from ``b`` to ``c``: Keys' cubic with the parameter -1."""
+    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)))
+
+
+@compiled("uint8[:, :, ::1], float64, float64, UniTuple(int64, 3)")
 def slide_rows(image: np.ndarray, shift: float, slope: float, fill: tuple[int, int, int]) -> np.ndarray:
     """Returns a translation or a shear: the row at height y is read from ``shift + slope * y`` on, bicubically."""
     _, height, width = image.shape
@@ -114,9 +122,3 @@ def slide_rows(image: np.ndarray, shift: float, slope: float, fill: tuple[int, i
             for at in range(len(covered)):
                 covered[at] = _level(_cubic(taps[at], taps[at + 1], taps[at + 2], taps[at + 3], distance - whole))
     return slid
-
-
-@njit(cache=True, nogil=True)
-def _cubic(a: float, b: float, c: float, d: float, t: float) -> float:
-    """Returns the value at ``t`` of the way from ``b`` to ``c``: Keys' cubic with the parameter -1."""
-    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)))
