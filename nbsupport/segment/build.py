@@ -28,7 +28,7 @@ from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.functions import MaskFinder, find_mask, function_checksum
 from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages, class_prompts
-from nbsupport.segment.separator import Eraser, Finder, Trace
+from nbsupport.segment.separator import Eraser, Finder, Trace, threads_may_erase
 from nbsupport.segment.settings import FUNCTION, default_settings, resolve
 from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
@@ -129,6 +129,7 @@ class _Stage:
                 f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
             )
         self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts, object)
+        self.choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
         self.function_checksums: dict[str, str] = {}
         self.has_warned = False
 
@@ -147,8 +148,7 @@ class _Stage:
 
     @cached_property
     def eraser(self) -> Eraser:
-        choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
-        return Eraser(self.settings, self.photos.classes, choosing, self.device)
+        return Eraser(self.settings, self.photos.classes, self.choosing, self.device)
 
     def row_maker(self, batch_size: int) -> RowMaker:
         # The user's functions are described now and never again, since running may change what they hold.
@@ -210,7 +210,7 @@ class _Stage:
         with ThreadPoolExecutor(4) as pool:
             read_traces = ahead(pool, self.read, todo, 2 * batch_size)
             traces = self.find(read_traces, batch_size if self.detecting else 1)
-            if self.function_checksums:
+            if self.function_checksums or not threads_may_erase(self.settings, self.choosing, self.device):
                 # The user's functions stay in this thread, so they need no lock, and an error loses no earlier row.
                 yield from (self.finish(trace) for trace in traces)
             else:

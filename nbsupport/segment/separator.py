@@ -72,17 +72,22 @@ class _CannotPaint(Exception):
     """The infill fails on one photo, and works on others."""
 
 
+def threads_may_erase(settings: Segmentation, choosing: bool, device: torch.device) -> bool:
+    """Whether other threads may call the :class:`Eraser`. A user's infill needs no lock, and MPS allows one thread."""
+    if callable(settings.infill):
+        return False
+    uses_device = choosing or settings.infill not in PLAIN_INFILLS
+    return not (uses_device and device.type == "mps")
+
+
 class Eraser:
-    """Paints each candidate out and keeps the best. ``threads_may_share`` says whether other threads may call it."""
+    """Paints each candidate out and keeps the best."""
 
     def __init__(self, settings: Segmentation, classes: Sequence[str], choosing: bool, device: torch.device) -> None:
         device = numbered(device)
         self.settings = settings
         self.paint = painter(settings, device)
         self.judges = Judges(settings.judges, classes, device) if choosing else None
-        is_users = callable(settings.infill)  # which then needs no lock
-        uses_device = choosing or (not is_users and settings.infill not in PLAIN_INFILLS)
-        self.threads_may_share = not is_users and not (uses_device and device.type == "mps")  # MPS allows one thread
 
     def __call__(self, trace: Trace) -> None:
         if not trace.candidates:

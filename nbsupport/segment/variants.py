@@ -24,7 +24,7 @@ from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.functions import function_checksum
 from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages, class_prompts
-from nbsupport.segment.separator import Eraser, Trace
+from nbsupport.segment.separator import Eraser, Trace, threads_may_erase
 from nbsupport.segment.settings import FUNCTION, PAINTING, Segmentation, default_settings, resolve, with_back_ends
 from nbsupport.store.changes import in_words, photo_changes
 from nbsupport.store.rows import Row, encode_row
@@ -129,9 +129,10 @@ def _repainter(
         return f"{store.column('digest')[index].as_py().hex()} {store[index].miss}"
 
     def rows(todo: list[int]) -> Iterator[Row | UnreadableImage]:
-        eraser = Eraser(settings, store.classes, choosing=False, device=pick_device(device))
+        target = pick_device(device)
+        eraser = Eraser(settings, store.classes, choosing=False, device=target)
         repaint = partial(_repaint, store, photos, eraser, settings.quality)
-        if eraser.threads_may_share:
+        if threads_may_erase(settings, choosing=False, device=target):
             with ThreadPoolExecutor(4) as pool:
                 yield from ahead(pool, repaint, todo, 8)
         else:

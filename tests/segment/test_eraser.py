@@ -10,8 +10,10 @@ from torch.nn import functional as F
 
 from nbsupport import open_photos
 from nbsupport.segment import separator, vary_store
-from nbsupport.segment.separator import Eraser
+from nbsupport.segment.separator import threads_may_erase
 from nbsupport.segment.settings import resolve
+
+MPS = torch.device("mps")
 
 
 class FussyLama(torch.nn.Module):
@@ -60,22 +62,25 @@ def test_a_fault_of_the_machine_makes_no_miss(build, width, broken, message):
 def threads_on_mps(monkeypatch):
     """The eraser is told that it runs on MPS. The set gets each thread that paints."""
     threads = set()
-    monkeypatch.setattr(separator, "numbered", lambda device: torch.device("mps"))
+    for module in ("build", "variants"):
+        monkeypatch.setattr(f"nbsupport.segment.{module}.pick_device", lambda name: MPS)
+    monkeypatch.setattr(separator, "numbered", lambda device: device)
     monkeypatch.setattr(
         separator, "painter", lambda *_: lambda photo, hole: threads.add(threading.get_ident()) or photo
     )
     return threads
 
 
-def test_on_mps_one_thread_repaints(build, threads_on_mps, tmp_path):
-    store = build([24, 32], infill="grey")
+def test_on_mps_one_thread_paints_and_repaints(build, threads_on_mps, tmp_path):
+    store = build([24, 32])
+    assert threads_on_mps == {threading.get_ident()}
     threads_on_mps.clear()
-    vary_store(store, open_photos(tmp_path / "photos", None), infill="lama")
+    vary_store(store, open_photos(tmp_path / "photos", None), hole_growth=0.2)
     assert threads_on_mps == {threading.get_ident()}
 
 
-def test_on_mps_only_work_that_stays_off_the_device_is_shared(threads_on_mps):
-    settings = resolve("fast", {"judges": []})
-    with pytest.warns(UserWarning, match="No judge"):
-        assert not Eraser(settings, ["a"], True, torch.device("cpu")).threads_may_share
-    assert Eraser(settings, ["a"], False, torch.device("cpu")).threads_may_share
+def test_on_mps_only_work_that_stays_off_the_device_is_shared():
+    settings = resolve("fast", {})
+    assert not threads_may_erase(settings, choosing=True, device=MPS)
+    assert threads_may_erase(settings, choosing=False, device=MPS)
+    assert threads_may_erase(settings, choosing=True, device=torch.device("cuda"))
