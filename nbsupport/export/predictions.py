@@ -40,7 +40,8 @@ def predict(model: Classifier, photos: Photos, batch_size: int = 32) -> pd.DataF
     """Returns the ``path``, likeliest ``label`` and its ``probability`` of each readable photo, by its index."""
     model.check_trained()
     batch_size = checked("batch_size", batch_size, BatchSize)
-    batches = PhotoBatches(photos, model.preprocessing, batch_size, pick_workers(model.device), range(len(photos)))
+    indices = photos.reading_order(range(len(photos)))
+    batches = PhotoBatches(photos, model.preprocessing, batch_size, pick_workers(model.device), indices)
     rows = {}
     with Progress("Predicting", len(photos), "photos") as progress:
         for batch in batches:
@@ -51,4 +52,4 @@ def predict(model: Classifier, photos: Photos, batch_size: int = 32) -> pd.DataF
             for index, output, probability in zip(batch.indices.tolist(), outputs, probabilities, strict=True):
                 rows[index] = printable(photos.keys[index]), model.classes[output], round(float(probability), 6)
             progress.update(len(logits))
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["path", "label", "probability"])
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["path", "label", "probability"]).sort_index()

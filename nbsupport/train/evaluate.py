@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -51,7 +51,7 @@ class PhotoBatches:
     """Every readable photo of ``indices``, once and in order. The others are named in one warning."""
 
     def __init__(
-        self, photos: Photos, preprocessing: Preprocessing, batch_size: int, workers: int, indices: range
+        self, photos: Photos, preprocessing: Preprocessing, batch_size: int, workers: int, indices: Sequence[int]
     ) -> None:
         self.photos = photos
         self._loader = DataLoader(
@@ -92,7 +92,7 @@ class Top1:
     @cached_property
     def _batches(self) -> PhotoBatches:
         workers = pick_workers(self.model.device, self.execution.workers)
-        indices = ranks.share(range(len(self.photos)))
+        indices = ranks.share(self.photos.reading_order(range(len(self.photos))))
         return PhotoBatches(self.photos, self.model.preprocessing, self.execution.device_batch_size, workers, indices)
 
     @torch.no_grad()

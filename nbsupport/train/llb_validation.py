@@ -58,7 +58,7 @@ class LlbValidation:
     @torch.no_grad()
     def _sums(self, passes: BackbonePasses, alphas: Mapping[str, list[float]]) -> Sums:
         sums = {(name, alpha): torch.zeros(3, dtype=torch.float64) for name in alphas for alpha in alphas[name]}
-        for batch in passes.batches(ranks.share(range(len(passes.photos)))):
+        for batch in passes.own_share():
             for name, model in self.branches.models.items():
                 logits = model.branch(batch[f"tap_{model.network.tap}"]).logits
                 labels = batch["label"].to(logits.device)

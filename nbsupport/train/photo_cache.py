@@ -109,7 +109,7 @@ class Cache(Checked):
         return cached_rows(folder, len(photos), joined, description)
 
     def read(
-        self, photos: Photos, preprocessing: Preprocessing, device: torch.device, indices: range
+        self, photos: Photos, preprocessing: Preprocessing, device: torch.device, indices: Sequence[int]
     ) -> Iterator[Tensors]:
         """Yields ``images`` (uint8), ``label`` and ``index`` of the readable ones of these photos."""
         workers = pick_workers(device, self.workers)
@@ -180,6 +180,13 @@ class BackbonePasses:
             self._rows = self.cache.fill(self._identity, self.photos, self._compute, self.backbone.device)
         return self._rows
 
+    def own_share(self) -> Iterator[Tensors]:
+        """Returns the batches of this rank's share of the photos, in the order that is read fastest."""
+        indices = range(len(self.photos))
+        if self.kept or not indices:
+            return self.batches(ranks.share(indices))
+        return self._compute(ranks.share(self.photos.reading_order(indices)))
+
     def batches(self, indices: range) -> Iterator[Tensors]:
         if not len(self.photos):
             return
@@ -197,7 +204,7 @@ class BackbonePasses:
             yield batch
 
     @torch.no_grad()
-    def _compute(self, indices: range) -> Iterator[Tensors]:
+    def _compute(self, indices: Sequence[int]) -> Iterator[Tensors]:
         model = self.backbone
         passes = FastPasses(model)
         for batch in self.cache.read(self.photos, model.preprocessing, model.device, indices):
