@@ -24,7 +24,9 @@ class StoredCutout:
 
     def shape(self) -> np.ndarray:
         """Returns its mask within that box, as 0 and 255."""
-        return self.store.box_mask(self.scene) * np.uint8(255)
+        mask = self.store.box_mask(self.scene)
+        mask *= 255
+        return mask
 
     def colour_and_opacity(self, x: Axis, y: Axis, steps: ModuleType) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns its colours at these output pixels, [3, h, w]. It is opaque all over its shape."""

@@ -20,7 +20,7 @@ class _Decoded(NamedTuple):
 
 
 # One of each kind of picture, since repeated augmentation asks for a scene several times in a row.
-_last_decoded: dict[str, _Decoded] = {}
+_last_decoded: dict[str, _Decoded | None] = {}
 
 
 def inside(start: float, stop: float, length: int, size: int) -> tuple[Axis, tuple[int, int]]:
@@ -41,6 +41,7 @@ def decoded(store: SceneStore, picture: str, scene: int, x: Axis, y: Axis) -> tu
     source = store.fingerprint, scene, reduction
     last = _last_decoded.get(picture)
     if last is None or last.source != source or last.rows < rows:
+        last = _last_decoded[picture] = None  # the new one then takes its memory, which the CPU still has at hand
         last = _Decoded(source, rows, store.decode(picture, scene, reduction, rows))
         _last_decoded[picture] = last
     return last.pixels, x.reduced(reduction), y.reduced(reduction)

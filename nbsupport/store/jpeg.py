@@ -1,13 +1,14 @@
 """The store's JPEGs. Decoding is half of what a sample costs, so neither side handles more than it must."""
 
 import math
+import struct
 
 import cv2
 import numpy as np
 import simplejpeg
 
 BLOCK = 16  # JPEG's unit, with colour at half the resolution
-_FRAME_HEADER = b"\xff\xc0\x00\x11\x08"  # baseline, three components, 8 bits; the height follows
+_FRAME_HEADER = b"\xff\xc0\x00\x11\x08"  # baseline, three components, 8 bits; height and width follow
 
 
 def encode(pixels: np.ndarray, quality: int) -> bytes:
@@ -25,12 +26,12 @@ def flatten_blocks(pixels: np.ndarray, needed: np.ndarray) -> np.ndarray:
 
 def decode(data: memoryview, reduction: int = 1, rows: int | None = None) -> np.ndarray:
     """Returns uint8 [H, W, 3], smaller by ``reduction`` (1, 2, 4 or 8), of at least the first full-size ``rows``."""
-    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    at = bytes(data[:256]).rindex(_FRAME_HEADER) + len(_FRAME_HEADER)
+    height, width = struct.unpack_from(">HH", data, at)
     if rows is not None and rows + BLOCK < height:
         # libjpeg stops at the height in the header, and only warns about the rest.
         shorter = bytearray(data)
         height = max(rows, BLOCK)
-        at = shorter.rindex(_FRAME_HEADER, 0, 256) + len(_FRAME_HEADER)
         shorter[at : at + 2] = height.to_bytes(2, "big")
         data = memoryview(shorter)
     min_height = math.ceil(height / reduction)

@@ -19,6 +19,13 @@ OPEN_SHARDS = 4096
 Listing = tuple[Path, pa.Table, list[str]]  # a store, rows of it, and the shards that their column ``shard`` counts
 
 
+class _Column(NamedTuple):
+    """One kind of picture of a shard's rows, end to end. Slicing it is cheaper than asking Arrow for a row."""
+
+    starts: np.ndarray  # of each row, and then the end of the last
+    content: memoryview
+
+
 class _Places(NamedTuple):
     """Where each row lies. It is replaced as a whole, because several threads read it."""
 
@@ -26,7 +33,7 @@ class _Places(NamedTuple):
     shards: list[str]
     shard_of: np.ndarray
     row_of: np.ndarray
-    mapped: Callable[[int], dict[str, pa.Array]]
+    mapped: Callable[[int], dict[str, _Column]]
 
 
 class Pictures:
@@ -45,11 +52,12 @@ class Pictures:
         if shard < 0:
             raise ShardGone(f"The store {store} was changed after it was opened. Open it again.")
         try:
-            column = mapped(shard)[picture]
+            starts, content = mapped(shard)[picture]
         except ShardGone:
             self._follow_merge()
             return self.read(picture, index)
-        data = memoryview(column[row_of.item(index)].as_buffer()).cast("B")
+        row = row_of.item(index)
+        data = content[starts.item(row) : starts.item(row + 1)]
         if zlib.crc32(data) != self._crcs[picture].item(index):
             raise damaged(store / "shards" / shards[shard], f"in the {picture} of {self._rows['key'][index]}")
         return data
@@ -65,6 +73,10 @@ def _places(store: Path, shards: list[str], shard_of: pa.ChunkedArray, row_of: p
     return _Places(store, shards, shard_of.to_numpy(), row_of.to_numpy(), mapped)
 
 
-def _map(store: Path, shards: list[str], shard: int) -> dict[str, pa.Array]:
+def _map(store: Path, shards: list[str], shard: int) -> dict[str, _Column]:
     table = read_shard(store, shards[shard])
-    return {picture: table[picture].chunk(0) for picture in PICTURES}
+    columns = {}
+    for picture in PICTURES:
+        _, starts, content = table[picture].chunk(0).buffers()
+        columns[picture] = _Column(np.frombuffer(starts, np.int64), memoryview(content).cast("B"))
+    return columns
