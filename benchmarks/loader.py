@@ -4,8 +4,9 @@
 
 The first table recombines every sample, against torchvision's plain ImageFolder. Both give 224 px uint8 with a random
 resized crop and a flip. ImageFolder reads the store's own originals (capped at 512 px), so both decode JPEGs of one
-size and quality. The others make whole batches of a paper's recipe, against the straightforward way: OpenCV's steps
-in the renderer, and then Pillow. The contenders take turns on each batch, and the median round counts.
+size and quality. The others make whole batches of a paper's recipe, against the straightforward way: each sample
+decoded anew, OpenCV's steps in the renderer, and then Pillow. The contenders take turns on each batch, and the median
+round counts.
 """
 
 import random
@@ -29,6 +30,7 @@ from nbsupport import Recombination, RecombinedDataset, SceneStore, build_store,
 from nbsupport.gpu_renderer.hybrid import Uncoloured
 from nbsupport.gpu_renderer.packing import pack
 from nbsupport.gpu_renderer.rand_augment import timms_rand_augment
+from nbsupport.recombine import placement
 from nbsupport.train import Recipe, get_recipe, training_data
 from nbsupport.train.batches import Request, batches
 from nbsupport.train.loading import device_colour
@@ -69,6 +71,14 @@ def with_opencv(load: Load, requests: list[Request]) -> object:
         return load(requests)
 
 
+def straightforward(data: RecombinedDataset, requests: list[Request]) -> object:
+    samples = []
+    for request in requests:
+        placement._last_decoded.clear()  # a repeat decodes its scene again
+        samples.append(data.image_and_label(*request))
+    return default_collate(samples)
+
+
 def against_image_folder(store: SceneStore, scratch: Path) -> dict[str, Load]:
     data = RecombinedDataset(store, EVERY)
     simple = RecombinedDataset(store, EVERY, crop="simple")
@@ -105,7 +115,7 @@ def against_pillow(store: SceneStore, recipe: Recipe) -> dict[str, Load]:
         return pack(store, [data.plan(*request) for request in requests], 0.5), colour.draw(data, requests)
 
     return {
-        "OpenCV and Pillow": partial(with_opencv, partial(collated, plain)),
+        "OpenCV and Pillow": partial(with_opencv, partial(straightforward, plain)),
         "renderer: cpu": partial(collated, data),
         "renderer: hybrid": Uncoloured(data, colour).__getitem__,
         "renderer: gpu": for_the_gpu,
