@@ -42,7 +42,7 @@ test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable '.[onnx]'
-	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest hypothesis psutil pytest
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest grad-cam hypothesis psutil pytest
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -m 'not slow' $(LOWEST_TESTS)
 
 # Needs no network once .venv is there.

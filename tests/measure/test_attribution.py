@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+import transformers
 from planted import classifier, planted_store
 from pytorch_grad_cam import GradCAM, GradCAMPlusPlus
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
@@ -18,6 +19,7 @@ from nbsupport.measure.bias.cam_layers import find_cam_layer, logits_and_feature
 
 VIT = {"embed_dim": 24, "depth": 2, "num_heads": 2}
 HF_VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+HF_BLOCKS = "encoder.layer" if transformers.__version__.startswith("4.") else "layers"
 HF_SWIN = {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
 
 
@@ -63,7 +65,7 @@ MODELS = {
     ),
     "transformers vit": (
         lambda: classifier(ViTForImageClassification(ViTConfig(image_size=64, num_labels=4, **HF_VIT)), size=64),
-        "vit.layers.1.layernorm_before",
+        f"vit.{HF_BLOCKS}.1.layernorm_before",
         tokens(1),
     ),
     "transformers swin": (
