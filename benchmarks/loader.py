@@ -83,7 +83,7 @@ def against_image_folder(store: SceneStore, scratch: Path) -> dict[str, Load]:
     data = RecombinedDataset(store, EVERY)
     simple = RecombinedDataset(store, EVERY, crop="simple")
     originals = RecombinedDataset(store, Recombination(originals=1, misses="drop"))
-    for scene in data.scenes:
+    for scene in data.scenes.tolist():
         path = scratch / "capped" / str(store[scene].label) / f"{scene}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(store.stored_bytes("original", scene))
