@@ -10,7 +10,7 @@ from nbsupport.photos.columns import LIST_SUFFIXES
 from nbsupport.photos.contents import Contents, by_folder, folder_names
 from nbsupport.photos.listings import Part
 from nbsupport.photos.names import as_a_number
-from nbsupport.photos.splits import settled, split_in
+from nbsupport.photos.splits import is_only_a_split, settled, split_in
 from nbsupport.photos.tabled import LIST_FOLDERS, Files, Labelled, keyed, listed_files, not_labelled
 from nbsupport.plumbing.errors import InputError
 
@@ -30,10 +30,12 @@ class FoundLists:
         self.files: Files = {}
         self.titles: list[str] = []
         self.faults: list[str] = []
-        for path in self._candidates():
+        candidates = self._candidates()
+        self._split_lists = _lists_of_splits(candidates) if None in contents.folders else []
+        for path in candidates:
             if path.suffix.lower() != ".txt":  # which is seldom meant as a list
                 contents.passed_over[str(path)] = "not read for labels, since there are class folders"
-            if unlabelled or _is_metadata(path) or self._batches:
+            if unlabelled or _is_metadata(path) or self._batches or path in self._split_lists:
                 self._read(path)
 
     def _candidates(self) -> list[Path]:
@@ -73,7 +75,9 @@ class FoundLists:
             self.titles.append(title)
 
     def _overrules_folders(self, path: Path, files: Files) -> bool:
-        """A list of ``metadata`` does if it says more than they do, and any list if they are numbered batches."""
+        """A split's list does; ``metadata`` if it says more than they do; and any, if they are numbered batches."""
+        if path in self._split_lists:
+            return True
         if _is_metadata(path):
             adds_splits = None in self._contents.folders and len({each.split for each in files.values()}) > 1
             return adds_splits or _mixes_labels(files)
@@ -102,6 +106,13 @@ class FoundLists:
 
 def _is_metadata(path: Path) -> bool:
     return "metadata" in path.stem.lower()
+
+
+def _lists_of_splits(paths: list[Path]) -> list[Path]:
+    """Returns lists such as ``train.csv`` and ``val.csv``, if there is one for training and one for something else."""
+    lists = [path for path in paths if is_only_a_split(path.stem)]
+    splits = {split_in(path.stem) for path in lists}
+    return lists if "train" in splits and len(splits) > 1 else []
 
 
 def _numbered_folders(keys: list[str]) -> set[str]:

@@ -321,3 +321,9 @@ def test_a_workbook_is_named_as_one(tmp_path):
         file.writestr("xl/workbook.xml", "")
     with pytest.raises(InputError, match="workbook. Save it as CSV"):
         read_table(tmp_path / "t.xlsx", ["class"], [])
+
+
+def test_lists_of_splits_divide_class_folders(tmp_path):
+    lists = {"train.csv": "path,label\nant/a.jpg,ant\nbee/b.jpg,bee", "val.csv": "path,label\nant/c.jpg,ant"}
+    tree(tmp_path, "ant/a.jpg bee/b.jpg ant/c.jpg", lists)
+    assert labelled(open_photos(tmp_path, "train")) == BOTH and labelled(open_photos(tmp_path, "val")) == "c:ant"
