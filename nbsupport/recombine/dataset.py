@@ -42,6 +42,8 @@ class RecombinedDataset(Dataset):
     With mixed labels, the label is a vector of class weights. ``scenes`` has each sample's index in the store.
     """
 
+    compiled = True  # whether large samples are rendered by the compiled steps
+
     def __init__(
         self,
         store: SceneStore,
@@ -62,7 +64,7 @@ class RecombinedDataset(Dataset):
         self.epochs = checked("epochs", epochs, Count)
         self.seed = checked("seed", seed, Natural)
         self._framing = Framing(size, crop, crop_fraction, flip)
-        steps_for(self._framing.size)  # loaded now, or each worker of each loader would have to
+        steps_for(self._framing.size, self.compiled)  # loaded now, or each worker of each loader would have to
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         self.leave_out(np.empty(0, int))
 
@@ -127,7 +129,7 @@ class RecombinedDataset(Dataset):
         rgba = None
         if self.recombination.edit_cutout is not None and plan.paste:
             rgba = changed_cutout(self.recombination.edit_cutout, self.store, plan.scene, key)
-        pixels, mask = render(self.store, plan, with_mask, rgba)
+        pixels, mask = render(self.store, plan, with_mask, rgba, self.compiled)
 
         image = torch.from_numpy(pixels)
         if self.transform is not None:

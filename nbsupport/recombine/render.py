@@ -17,11 +17,11 @@ COMPILED_FROM = 128
 
 
 def render(
-    store: SceneStore, plan: Plan, with_mask: bool = False, rgba: np.ndarray | None = None
+    store: SceneStore, plan: Plan, with_mask: bool = False, rgba: np.ndarray | None = None, compiled: bool = True
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Returns the image, uint8 [3, size, size], and if asked the object's mask, bool [size, size]. A miss has none.
 
-    ``rgba`` takes the place of the scene's cut-out.
+    ``rgba`` takes the place of the scene's cut-out. Without ``compiled``, every size is rounded as OpenCV does it.
     """
     width, height = store.geometry.size(plan.background)
     window_left, window_top, window_right, window_bottom = plan.window
@@ -37,14 +37,15 @@ def render(
         return larger
 
     picture = "background" if plan.infilled else "original"
-    image = steps_for(plan.size).picture(store, picture, plan.background, x, y)
+    steps = steps_for(plan.size, compiled)
+    image = steps.picture(store, picture, plan.background, x, y)
     if plan.paste and plan.paste.after_crop:
         image = padded(image)
         whole = Axis(0, 1, plan.size)
-        mask = _paste(store, plan, rgba, image, whole, whole, with_mask)
+        mask = _paste(store, plan, rgba, image, whole, whole, with_mask, steps)
     else:
         if plan.paste:
-            mask = _paste(store, plan, rgba, image, x, y, with_mask)
+            mask = _paste(store, plan, rgba, image, x, y, with_mask, steps)
         else:
             mask = _mask_in_place(store, plan, x, y) if with_mask else None
         image = padded(image)
@@ -56,9 +57,9 @@ def render(
     return image, None if mask is None else mask > 127
 
 
-def steps_for(size: int) -> ModuleType:
+def steps_for(size: int, compiled: bool = True) -> ModuleType:
     """Returns the module that resamples, fades and blends samples of this side."""
-    if size < COMPILED_FROM:
+    if size < COMPILED_FROM or not compiled:
         return opencv_steps
     from nbsupport.recombine import compiled_steps
 
@@ -76,18 +77,25 @@ def _mask_in_place(store: SceneStore, plan: Plan, x: Axis, y: Axis) -> np.ndarra
 
 
 def _paste(
-    store: SceneStore, plan: Plan, rgba: np.ndarray | None, image: np.ndarray, x: Axis, y: Axis, with_mask: bool
+    store: SceneStore,
+    plan: Plan,
+    rgba: np.ndarray | None,
+    image: np.ndarray,
+    x: Axis,
+    y: Axis,
+    with_mask: bool,
+    steps: ModuleType,
 ) -> np.ndarray | None:
     """Blends the cut-out into ``image``. If asked, returns its alpha before the fade, at the image's size."""
     assert plan.paste is not None
     mask = np.zeros(image.shape[1:], np.uint8) if with_mask else None
     stored = StoredCutout(store, plan.scene)
     if rgba is None:
-        _blend(stored, plan.paste, image, mask, x, y, steps_for(plan.size))
+        _blend(stored, plan.paste, image, mask, x, y, steps)
     elif rgba[..., 3].any():
         edited = EditedCutout(rgba)
         canvas = (plan.size, plan.size) if plan.paste.after_crop else store.geometry.size(plan.background)
-        _blend(edited, edited.moved_paste(plan.paste, stored.size, canvas), image, mask, x, y, steps_for(plan.size))
+        _blend(edited, edited.moved_paste(plan.paste, stored.size, canvas), image, mask, x, y, steps)
     return mask
 
 

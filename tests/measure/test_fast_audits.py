@@ -1,5 +1,7 @@
 """An audit in 16 bits gives the answers of one in 32, whatever the model makes of them."""
 
+import sys
+
 import pandas as pd
 import pytest
 import torch
@@ -136,3 +138,11 @@ def test_another_precision_orphans_no_answer(audited, tmp_path, capsys, first, t
     audited(Colours(), first, folder=tmp_path)
     audited(Colours(), then, folder=tmp_path)
     assert "Reusing all 36 answers" in capsys.readouterr().out
+
+
+def test_the_pictures_are_rounded_as_those_of_stored_answers_were(planted, monkeypatch):
+    report = audit(classifier(Colours(), size=128), planted, ["background"], max_photos=1, resamples=100)
+    key = report.predictions.key[0]
+    shown, _ = report.picture("Colours", "all", key)
+    monkeypatch.setattr(sys.modules["nbsupport.recombine.render"], "COMPILED_FROM", sys.maxsize)
+    assert torch.equal(shown, report.picture("Colours", "all", key)[0])

@@ -25,6 +25,12 @@ Item = tuple[Tensor, Tensor, str]  # uint8 [3, S, S]; bool [S, S]; why it cannot
 _USUAL_SIZE = 224  # the input for which the width of the edge fade is given
 
 
+class _SteadyDataset(RecombinedDataset):
+    """Rounds as OpenCV does. The compiled steps would save little of an audit's time, and change 4% of its answers."""
+
+    compiled = False
+
+
 @dataclass(frozen=True)
 class Composites:
     """Every draw of some cut-outs under one setting. Item ``i`` is draw ``i % draws`` of scene ``i // draws``."""
@@ -59,7 +65,7 @@ class Composites:
             # The fade is then in the model's pixels, and at 64 px it would erase a small object.
             recombination = replace(recombination, sigma_max=recombination.sigma_max * view.size / _USUAL_SIZE)
         framing = Framing.of_model(view)
-        return RecombinedDataset(
+        return _SteadyDataset(
             self.store,
             recombination,
             size=framing.size,
