@@ -227,7 +227,7 @@ def _warn_of_doubtful_ratios(report: Report) -> None:
     for row in report.table.itertuples():
         measure = report.measures[row.measure]
         if row.note and measure.headline and measure.divided_by and not measure.describes_chance:
-            warnings.warn(f"The {row.measure} of {row.model} means little: {row.note}.", stacklevel=3)
+            warnings.warn(f"The {row.measure} of {row.model} means little: {row.note}.", stacklevel=4)
 
 
 def _named(model: Model | Mapping[str, Model]) -> dict[str, Model]:
