@@ -3,8 +3,8 @@
     python benchmarks/placement.py [TRAIN_PHOTOS TRAIN_MASKS TEST_PHOTOS TEST_MASKS]
 
 It trains a small CNN in each arm with three seeds, and runs both probes on each. Each folder is that of a split, such
-as ``flowers/val``. Real photos take longer to learn, and get only the arms plain and ForAug. Without folders it takes
-the synthetic photos. Stores, runs and answers are kept in ``outputs/placement``, so a stopped benchmark continues.
+as ``flowers/val``. Without folders it takes the synthetic photos. Stores, runs and answers are kept in
+``outputs/placement``, so a stopped benchmark continues.
 """
 
 import sys
@@ -42,7 +42,7 @@ DIFFERENCES = [
 BIASES = ["centre_probe_bias", "size_probe_bias", "size_probe_peak"]
 
 
-def measure(name: str, folders: list[Path], arms: list[str], steps: int) -> pd.DataFrame:
+def measure(name: str, folders: list[Path], steps: int) -> pd.DataFrame:
     """Returns a row of scores for each arm and seed. ``folders`` are in the order of the command's arguments."""
     train_folder, train_masks, test_folder, test_masks = folders
     train_photos = open_photos(train_folder.parent, train_folder.name)
@@ -56,9 +56,9 @@ def measure(name: str, folders: list[Path], arms: list[str], steps: int) -> pd.D
     for seed in SEEDS:
         model = new_classifier("small_cnn", train.classes, recipe, seed, width=16)
         folder = OUT / "runs" / f"small_cnn-seed{seed}"
-        for arm in arms:
+        for arm, recombination in ARMS.items():
             runs[arm, seed] = train_classifier(
-                model, train, test_photos, ARMS[arm], recipe, folder, seed=seed, execution=execution
+                model, train, test_photos, recombination, recipe, folder, seed=seed, execution=execution
             )
 
     models = {run.folder.name: run.folder for run in runs.values()}
@@ -71,8 +71,7 @@ def measure(name: str, folders: list[Path], arms: list[str], steps: int) -> pd.D
 def table(scores: pd.DataFrame) -> pd.DataFrame:
     """Returns each arm's mean and deviation over the seeds, and the differences with Student's 95% interval."""
     rows: dict[str, dict[str, str]] = {}
-    arms = scores.index.unique(level=0)
-    for arm in arms:
+    for arm in ARMS:
         seeds = scores.loc[arm]
         rows[arm] = {
             "top-1": f"{100 * seeds['accuracy'].mean():.0f}",
@@ -80,8 +79,6 @@ def table(scores: pd.DataFrame) -> pd.DataFrame:
             **{bias: f"{seeds[bias].mean():z.2f} ± {seeds[bias].std():.2f}" for bias in BIASES},
         }
     for arm, baseline in DIFFERENCES:
-        if arm not in arms:
-            continue
         differences = {bias: seed_difference(scores.loc[arm][bias], scores.loc[baseline][bias]) for bias in BIASES}
         rows[f"{arm} minus {baseline}"] = {
             bias: "{difference:+.2f} ({low:+.2f} to {high:+.2f})".format(**difference)
@@ -92,12 +89,12 @@ def table(scores: pd.DataFrame) -> pd.DataFrame:
 
 def main(arguments: list[str]) -> None:
     if len(arguments) == 4:
-        scores = measure("photos", [Path(argument) for argument in arguments], ["plain", "ForAug"], steps=1000)
+        scores = measure("photos", [Path(argument) for argument in arguments], steps=1000)
     elif not arguments:
         data = locate_data("synthetic", OUT)
         assert data.masks is not None
         folders = [data.folder / "train", data.masks / "train", data.folder / "val", data.masks / "val"]
-        scores = measure("synthetic", folders, list(ARMS), steps=600)
+        scores = measure("synthetic", folders, steps=600)
     else:
         sys.exit(__doc__)
     print(table(scores).to_markdown())
