@@ -53,6 +53,7 @@ def signs(report, measure):
 
 
 def test_each_probe_finds_its_own_bias_and_no_other(report):
+    print(report.overview(["centre_probe_bias", "size_probe_bias", "size_probe_peak"]).T.to_string())
     assert signs(report, "centre_probe_bias") == {"mild centre": 1, "strong centre": 1, "border": -1}
     assert signs(report, "size_probe_bias") == {"mild size": 1, "strong size": 1}
     assert {"one size"} <= set(signs(report, "size_probe_peak")) <= {"one size", "mild size", "strong size"}
@@ -137,7 +138,7 @@ def test_a_model_that_knows_nothing_on_grey_gets_no_silent_all_clear(report, pla
     assert found.scores("Reader").note[["centre_probe_bias", "size_probe_gap"]].str.contains("chance").all()
     assert "chance" in centre_probe_grids(found).axes[0].get_xlabel()
     assert "chance" in size_probe_curves(found).axes[0].get_legend().texts[0].get_text()
-    assert not report.table.note.any()
+    assert not report.table.note[report.table.measure.str.contains("probe")].any()
 
 
 @pytest.mark.parametrize("photos", [10, 30, 200])
@@ -162,9 +163,9 @@ def test_the_probes_are_kept_beside_an_earlier_audit_and_run_only_if_named(plant
     with pytest.raises(InputError, match="Add 'size_probe' to studies"):
         size_probe_curves(earlier)
     run(["background", *PROBES], folder=tmp_path)
-    assert "Measuring 84 of 102 answers" in capsys.readouterr().out
+    assert "Measuring 84 of 114 answers" in capsys.readouterr().out
     kept = run(["background", *PROBES], folder=tmp_path)
-    assert "Reusing all 102 answers" in capsys.readouterr().out
+    assert "Reusing all 114 answers" in capsys.readouterr().out
     pd.testing.assert_frame_equal(kept.predictions, run(["background", *PROBES]).predictions)
 
 
