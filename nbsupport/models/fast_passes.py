@@ -10,7 +10,13 @@ from nbsupport.plumbing.devices import fast_precision, fast_type
 
 _FEWEST_WEIGHTS = 3_000_000  # a smaller model gains nothing
 _PICTURES = 4
-_TOLERANCE = 0.05  # of the outputs' spread; rounding moves those of a ResNet or a ViT by 0.01 to 0.02
+_TOLERANCE = 0.05  # of the outputs' spread; rounding moves those of ResNet-18 or ViT-S by 0.01 to 0.02
+
+
+def may_gain(model: nn.Module, device: torch.device) -> bool:
+    """Returns whether 16 bits are worth trying."""
+    is_large = sum(weight.numel() for weight in model.parameters()) >= _FEWEST_WEIGHTS
+    return is_large and fast_type(device) != torch.float32
 
 
 class FastPasses:
@@ -38,8 +44,7 @@ class FastPasses:
 
     @torch.no_grad()
     def _outputs_hold(self, images: Tensor) -> bool:
-        is_small = sum(weight.numel() for weight in self.model.parameters()) < _FEWEST_WEIGHTS
-        if is_small or fast_type(images.device) == torch.float32:
+        if not may_gain(self.model, images.device):
             return False
         exact = self.model(images).float()
         try:

@@ -5,6 +5,7 @@ import random
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,12 +34,13 @@ def reseed(purpose: str, *key: int) -> None:
 def seeded(purpose: str, *key: int) -> Iterator[None]:
     """Seeds those generators, and puts them back afterwards."""
     python_state = random.getstate()
-    numpy_kind, numpy_words, *numpy_rest = np.random.get_state()
+    numpy_state: Any = np.random.get_state()
     torch_state = torch.get_rng_state()
     reseed(purpose, *key)
     try:
         yield
     finally:
         random.setstate(python_state)
-        np.random.set_state((numpy_kind, numpy_words.tolist(), *numpy_rest))  # ten times as fast as from an array
+        kind, words, position, has_gauss, gauss = numpy_state
+        np.random.set_state((kind, words.tolist(), position, has_gauss, gauss))  # ten times as fast as from an array
         torch.set_rng_state(torch_state)

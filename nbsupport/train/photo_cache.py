@@ -23,11 +23,13 @@ from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.row_cache import Rows, cached_rows, is_cached, joined_batches
+from nbsupport.store import SceneStore
 from nbsupport.train import format_1
 from nbsupport.train.evaluate import PhotoBatches
 
 VERSION = 1  # of what the caches compute
 Tensors = dict[str, Tensor]
+Source = Photos | SceneStore
 Batches = Callable[[range], Iterator[Tensors]]  # for the photos with these indices
 
 
@@ -44,13 +46,13 @@ class Cache(Checked):
     def fits(self, size: int) -> bool:
         return size <= self.gigabytes * 1e9
 
-    def rows(self, kind: str, about: Any, photos: Photos, batches: Batches, device: torch.device | None = None) -> Rows:
+    def rows(self, kind: str, about: Any, photos: Source, batches: Batches, device: torch.device | None = None) -> Rows:
         """Returns the arrays that ``batches`` gives. ``about`` is all that they depend on, besides the photos."""
         identity = self.identify(kind, about, photos)
         self.announce(identity, photos)
         return self.fill(identity, photos, batches, device)
 
-    def identify(self, kind: str, about: Any, photos: Photos) -> Identity:
+    def identify(self, kind: str, about: Any, photos: Source) -> Identity:
         """Returns the identity of some arrays. If the first release has made them, they move to its place."""
         identity = identify(kind, VERSION, made_with=about, photos=photos)
         folder = self.place(identity)
@@ -66,7 +68,7 @@ class Cache(Checked):
     def place(self, identity: Identity) -> Path:
         return self.folder / f"{identity.step}-{identity.digest}"
 
-    def announce(self, identity: Identity, photos: Photos) -> None:
+    def announce(self, identity: Identity, photos: Source) -> None:
         what = f"{identity.step.replace('_', ' ')} of {len(photos):,} photos"
         if is_cached(self.place(identity), len(photos)):
             reuse.say(f"Reusing the cached {what}.")
@@ -78,7 +80,7 @@ class Cache(Checked):
     def _others(self, identity: Identity) -> list[Path]:
         return list(self.folder.glob(f"{identity.step}-*"))
 
-    def fill(self, identity: Identity, photos: Photos, batches: Batches, device: torch.device | None) -> Rows:
+    def fill(self, identity: Identity, photos: Source, batches: Batches, device: torch.device | None) -> Rows:
         """Returns the arrays, once all are on disk. Processes share the work if ``batches`` computes on a device."""
         folder = self.place(identity)
         all_indices = range(len(photos))

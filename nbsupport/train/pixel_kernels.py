@@ -35,7 +35,7 @@ def saturation(image: np.ndarray, factor: float) -> np.ndarray:
 
 
 @njit
-def _level(value: float) -> int:
+def _level(value: float) -> np.int32:
     return min(max(np.int32(value), np.int32(0)), np.int32(255))
 
 

@@ -6,6 +6,7 @@ from torch import nn
 
 from nbsupport import InputError, load_classifier, open_photos
 from nbsupport.models.fast_passes import FastPasses
+from nbsupport.models.folding import with_norms_folded
 from nbsupport.plumbing.devices import PRECISION
 from nbsupport.plumbing.seeds import seeded
 from nbsupport.segment import trace_photos
@@ -72,3 +73,16 @@ def test_real_answers_and_masks_hold(shared, monkeypatch):
         monkeypatch.setenv(PRECISION, precision)
         masks[precision] = [trace.separation.mask for trace in trace_photos(pets, range(len(pets)))]
     assert 0.97 < min(map(iou, *masks.values())) < 1
+
+
+@torch.no_grad()
+def test_folding_keeps_the_outputs_and_leaves_an_edited_model_alone():
+    with seeded("model"):
+        model = load_classifier("resnet10t", pretrained=False, size=32).train()
+        images = torch.rand(4, 3, 32, 32)
+    model(images)  # so that the norms have statistics
+    folded = with_norms_folded(model.eval())
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules())
+    assert torch.allclose(folded(images), model(images), atol=1e-5) and isinstance(model.network.bn1, nn.BatchNorm2d)
+    model.network.bn1.register_forward_hook(lambda module, inputs, output: -output)
+    assert with_norms_folded(model) is model

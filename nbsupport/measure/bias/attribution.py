@@ -32,17 +32,19 @@ class Attribution:
             raise no_gradient(model, "its pixels")
 
     @torch.compiler.set_stance("force_eager")  # compiled code would skip the hooks
-    def __call__(self, images: Tensor, targets: Tensor, fast: bool = False) -> dict[str, Tensor]:
-        """With ``fast``, Integrated Gradients may use bfloat16. The CAMs take one pass, and are always exact."""
+    def __call__(self, images: Tensor, targets: Tensor, fast_model: Forward | None = None) -> dict[str, Tensor]:
+        """Integrated Gradients may run ``fast_model``, this one or a faster copy, in bfloat16. The CAMs are exact."""
         maps = _cams(self.model, self.forward, self.layer, images, targets) if self.layer else {}
         if "integrated_gradients" in self.methods:
-            integrate = self._integrate_fast if fast else self._integrate
-            maps["integrated_gradients"] = integrate(images, targets)
+            fast_maps = self._integrate_fast(fast_model, images, targets) if fast_model else None
+            maps["integrated_gradients"] = (
+                self._integrate(self.forward, images, targets) if fast_maps is None else fast_maps
+            )
         return {method: maps[method].detach() for method in self.methods}
 
-    def _integrate(self, images: Tensor, targets: Tensor) -> Tensor:
+    def _integrate(self, model: Forward, images: Tensor, targets: Tensor) -> Tensor:
         def forward(steps: Tensor) -> Tensor:
-            return self.forward(self.model.laid_out(steps))
+            return model(self.model.laid_out(steps))
 
         # From the mean colour, which is zero to the network. From black, nothing dark could be important.
         baselines = self.model.mean.expand_as(images)
@@ -52,14 +54,15 @@ class Attribution:
         )
         return per_channel.abs().sum(1).float()
 
-    def _integrate_fast(self, images: Tensor, targets: Tensor) -> Tensor:
+    def _integrate_fast(self, fast_model: Forward, images: Tensor, targets: Tensor) -> Tensor | None:
         """Returns the maps in bfloat16, unless that fails or loses one. A way back can fail where the way in held."""
+        model = self.forward if fast_model is self.model else fast_model
         if fast_type(images.device) == torch.bfloat16:  # in float16, small gradients vanish
             with suppress(RuntimeError, TypeError), fast_precision(images.device), _fast_attention(images):
-                maps = self._integrate(images, targets)
+                maps = self._integrate(model, images, targets)
                 if maps.isfinite().all() and maps.flatten(1).any(1).all():
                     return maps
-        return self._integrate(images, targets)
+        return None
 
 
 @contextmanager

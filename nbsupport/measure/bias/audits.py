@@ -188,7 +188,8 @@ def _explain(explainers: Mapping[str, Attribution], settings: AuditSettings, pho
         prediction = subject.predict(fast_logits(subject, images, settings.restrict), settings.restrict)
         is_example = torch.from_numpy(np.isin(numbers, examples))
         results = {"prediction": prediction, "area": masks.float().mean((1, 2))}
-        for method, maps in explainers[subject.name](images, prediction, fast=subject.is_fast(images)).items():
+        fast_model = subject.fast.model if subject.is_fast(images) else None
+        for method, maps in explainers[subject.name](images, prediction, fast_model).items():
             results[f"focus_{method}"] = foreground_focus(maps, masks)
             results[f"empty_{method}"] = ~maps.flatten(1).any(1)
             results[f"map_{method}"] = maps.cpu()[is_example]

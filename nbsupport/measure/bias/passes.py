@@ -15,7 +15,8 @@ from torch.utils.data import DataLoader
 
 from nbsupport.measure.bias.conditions import Condition, OnGrey
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.fast_passes import FastPasses
+from nbsupport.models.fast_passes import FastPasses, may_gain
+from nbsupport.models.folding import with_norms_folded
 from nbsupport.models.tensor_files import read_tensors, write_tensors
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.errors import InputError, some
@@ -39,7 +40,8 @@ class Subject:
 
     @cached_property
     def fast(self) -> FastPasses:
-        return FastPasses(self.model, _TOLERANCE)
+        is_folded = self.model.device.type == "cpu" and may_gain(self.model, self.model.device)
+        return FastPasses(with_norms_folded(self.model) if is_folded else self.model, _TOLERANCE)
 
     def is_fast(self, images: Tensor) -> bool:
         """Returns whether it runs in 16 bits. One that gives probabilities does not: sure ones would round to 1."""
