@@ -1,4 +1,4 @@
-"""Merges batch norms into the convolutions before them. In 16 bits, a ResNet is then a fifth faster, and rounds less."""
+"""Merges batch norms into the convolutions before them. In 16 bits, a ResNet is then a fifth faster."""
 
 from torch import nn
 from torch.fx.experimental.optimization import fuse
@@ -7,7 +7,7 @@ from nbsupport.models.classifier import Classifier
 
 
 def with_norms_folded(model: Classifier) -> Classifier:
-    """Returns a copy with the same outputs, for inference; or the model itself, unless its code is known to be plain."""
+    """Returns a copy with the same outputs, for inference. A model of your own, or an edited one, stays as it is."""
     has_norms = any(type(layer) is nn.BatchNorm2d for layer in model.modules())
     if not has_norms or model.source["library"] not in ("timm", "torchvision") or model.edits():
         return model

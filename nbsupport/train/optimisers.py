@@ -9,13 +9,15 @@ from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 from torch import nn
 
+from nbsupport.models.refitting import heads_of
+from nbsupport.plumbing.errors import InputError
 from nbsupport.train.recipes import Recipe
 
 
 def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
     """Returns timm's optimiser. Except under ``adam``, biases and norm weights get no weight decay."""
     extra = {"fused": True} if recipe.optimizer != "lamb" and device.type != "mps" else {}
-    return create_optimizer_v2(
+    optimizer = create_optimizer_v2(
         network,
         recipe.optimizer,
         recipe.learning_rate,
@@ -25,6 +27,22 @@ def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> 
         eps=recipe.epsilon,
         **extra,
     )
+    if recipe.head_rate != 1:
+        _scale_the_heads_rate(optimizer, network, recipe.head_rate)
+    return optimizer
+
+
+def _scale_the_heads_rate(optimizer: torch.optim.Optimizer, network: nn.Module, factor: float) -> None:
+    """Moves the head's weights to groups of their own. The schedules multiply a group's rate by its ``lr_scale``."""
+    heads = heads_of(network) if hasattr(network, "get_classifier") else []
+    if not heads:
+        raise InputError("The recipe has a head_rate, which takes a timm model with a linear head. Set it to 1.")
+    of_the_head = {weight for head in heads for weight in head.parameters()}
+    for group in list(optimizer.param_groups):
+        if moved := [weight for weight in group["params"] if weight in of_the_head]:
+            group["params"] = [weight for weight in group["params"] if weight not in of_the_head]
+            optimizer.add_param_group({**group, "params": moved, "lr_scale": factor * group.get("lr_scale", 1)})
+    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
 
 
 def make_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int) -> Callable[[int], None]:

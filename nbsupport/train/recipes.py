@@ -31,6 +31,7 @@ class Recipe(Checked):
     learning_rate: Positive = 3e-3
     min_learning_rate: NonNegative = 1e-5
     layer_decay: Share | None = None  # each layer's rate is this share of the next one's
+    head_rate: Positive = 1.0  # the factor on the head's rate: a new head must learn faster than pretrained layers
     warmup_epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 5  # linear, from 1e-6
     schedule_per: Literal["epoch", "step"] = "epoch"
     cosine_epochs: Epochs | None = None  # the rate falls for so many epochs, rises for as many, and so on
@@ -121,6 +122,7 @@ RECIPES = {
         batch_size=32,
         optimizer="adamw",
         learning_rate=2e-4,
+        head_rate=50,
         min_learning_rate=0,
         warmup_epochs=1,
         schedule_per="step",

@@ -24,7 +24,7 @@ SIZES = [10, 30, 200]
 TRIALS, RESAMPLES = 100, 200
 LEAST = 0.9  # of 100 intervals that each cover 95% of the time, fewer do so in about one case of a hundred
 CELLS = [f"cell_{cell}" for cell in range(9)]
-CONDITIONS = ["untouched", "same", "all", *CELLS, "size_0.1", "size_1"]
+CONDITIONS = ["untouched", "same", "all", "own_background", "background_alone", *CELLS, "size_0.1", "size_1"]
 SETTINGS = AuditSettings(resamples=RESAMPLES, size_factors=[0.1])
 
 
@@ -71,6 +71,7 @@ def measured(right):
 def from_shares(monkeypatch):
     """The measures take each photo's shares as they are, since pivoting a row per picture would take all the time."""
     monkeypatch.setattr(Answers, "correctness", lambda self, conditions: self.predictions[list(conditions)])
+    monkeypatch.setattr(Background, "flips_and_pull", lambda self, answers: {})
 
 
 class Tally:
@@ -105,6 +106,22 @@ def test_accuracies_gaps_ratios_and_differences_cover(model, photos, from_shares
         for measure in ("background_gap", "centre_bias", "size_bias"):
             difference = summary(estimates[measure] - others[measure])
             tally.add(f"difference in {measure}", difference, expected[measure] - other_expected[measure])
+    tally.check()
+
+
+@pytest.mark.parametrize("photos", [10, 200])
+@pytest.mark.parametrize("steered", [0, 0.4])
+def test_the_flips_and_the_pull_cover(steered, photos, monkeypatch):
+    """Of two classes, a share of the objects takes that of its background, and the others keep their own."""
+    monkeypatch.setattr(Background, "swaps", lambda self, swaps: swaps)
+    random, tally = np.random.default_rng(photos), Tally()
+    for _ in range(TRIALS):
+        label, own, other = random.integers(2, size=(3, photos))
+        follows = random.random(photos) < steered
+        on_own, on_other = np.where(follows, [own, other], label)
+        swaps = pd.DataFrame({"key": range(photos), "on_own": on_own, "on_other": on_other, "alone": own})
+        for measure, estimate in Background(SETTINGS).flips_and_pull(swaps).items():
+            tally.add(measure, summary(estimate), steered / 2)
     tally.check()
 
 

@@ -71,6 +71,17 @@ class Background(Study):
 
     def estimates(self, answers: Answers) -> dict[str, Estimate]:
         accuracies = self.accuracies(answers)
+        return {
+            "accuracy_untouched": accuracies["untouched"],
+            "accuracy_same": accuracies["same"],
+            "accuracy_all": accuracies["all"],
+            "background_gap": accuracies["same"] - accuracies["all"],
+            "accuracy_own_background": accuracies[OWN],
+            "accuracy_background_alone": accuracies[ALONE],
+            **self.flips_and_pull(answers),
+        }
+
+    def flips_and_pull(self, answers: Answers) -> dict[str, Estimate]:
         swaps = self.swaps(answers)
         outcomes = {
             "flips": swaps.on_own != swaps.on_other,
@@ -79,16 +90,7 @@ class Background(Study):
         }
         by_photo = pd.DataFrame(outcomes).groupby(swaps.key).mean()
         flips, follows_there, follows_anyway = bootstrap_means(by_photo.to_numpy(), self.settings.resamples)
-        return {
-            "accuracy_untouched": accuracies["untouched"],
-            "accuracy_same": accuracies["same"],
-            "accuracy_all": accuracies["all"],
-            "background_gap": accuracies["same"] - accuracies["all"],
-            "accuracy_own_background": accuracies[OWN],
-            "accuracy_background_alone": accuracies[ALONE],
-            "background_flips": flips,
-            "background_pull": follows_there - follows_anyway,
-        }
+        return {"background_flips": flips, "background_pull": follows_there - follows_anyway}
 
     def notes(self, answers: Answers) -> dict[str, str]:
         accuracies = self.accuracies(answers)
