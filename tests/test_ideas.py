@@ -101,6 +101,7 @@ def test_the_ideas_of_a_run_resume_in_two_processes_with_workers(kernel):
     assert_close(weights(resumed), weights(train("alone")), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_branch_resumes_in_two_processes_with_workers(kernel):
     kernel.run(CELLS["branch"].partition("run = ")[0].replace("blocks=2", "blocks=2, entropy_group=8"))
     train = partial(train_llb, {"llb": kernel["model"]}, kernel["photos"], kernel["validation"], kernel["recipe"])
@@ -111,6 +112,7 @@ def test_a_branch_resumes_in_two_processes_with_workers(kernel):
     assert resumed.history.loss.tolist() == pytest.approx(train("alone").history.loss.tolist(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_parts_and_processes_fill_one_store_with_a_finder_and_an_infill(kernel):
     for idea in ("finder", "infill"):
         kernel.run(CELLS[idea].partition("scenes = ")[0])
@@ -122,6 +124,7 @@ def test_parts_and_processes_fill_one_store_with_a_finder_and_an_infill(kernel):
     assert len(list(Path("shared/shards").iterdir())) == 4
 
 
+@pytest.mark.slow
 def test_two_processes_with_workers_audit_a_condition_as_one(kernel):
     kernel.run(CELLS["condition"].partition("report = ")[0])
     arguments = kernel["start"], kernel["validation_store"], ["background", "focus"]

@@ -80,6 +80,7 @@ def test_two_processes_train_as_one(train):
 
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="both nodes would take the first GPU")
+@pytest.mark.slow
 def test_two_nodes_train_as_one_process(train, tmp_path, monkeypatch):
     (srun := tmp_path / "srun").write_text(SRUN)
     srun.chmod(0o755)
@@ -99,6 +100,7 @@ def test_what_cannot_be_shared_is_refused(train, monkeypatch, execution, message
         train("run", **execution)
 
 
+@pytest.mark.slow
 def test_two_processes_extract_tokens_and_train_branches_as_one(world, odd, tmp_path):
     photos, runs = open_photos(world / "photos"), []
     branches = get_branches(["no_disconnection", "with_positions"], **BRANCH, entropy_group=8)

@@ -85,6 +85,7 @@ def test_a_job_is_requeued_at_its_time_limit_and_not_submitted_once_done(queue, 
     assert "50_toy: done before" in capsys.readouterr().out and len(list(queue.iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_a_forced_job_keeps_the_time_of_its_command_when_it_is_requeued(queue, params):  # noqa: F811
     params("epochs: 2")
     notebook = nbformat.read("notebooks/50_toy.ipynb", 4)

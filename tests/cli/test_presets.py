@@ -156,7 +156,7 @@ def moved(before, after):
 
 @pytest.mark.parametrize(
     ("variant", "arguments"),
-    [("vit-s", THIN), ("deit-s", THIN), ("swin-ti", {"depths": [1, 1, 1, 1]}), ("resnet-50", {})],
+    [("vit-s", THIN), ("deit-s", THIN), ("swin-ti", {"depths": [1, 1, 1, 1]}), ("resnet-50", {"layers": [1, 1, 1, 1]})],
 )
 def test_pretraining_and_fine_tuning_take_a_step(variant, arguments, world_store, world_val, tmp_path):
     job, later = PAPER[f"03_imagenet_training.{variant}"], PAPER[f"04_downstream.pets.{variant}"]

@@ -150,6 +150,7 @@ def test_without_torchvisions_decoder_the_workers_can_decode(store, monkeypatch)
     assert render_batch(pack(store, plans, host_decoding=1), DEVICE)[0].any()
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_a100_and_h100(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     script = Path(__file__).with_name("compile_kernels.py")

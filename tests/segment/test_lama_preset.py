@@ -68,7 +68,8 @@ def test_grounding_dino_keeps_the_boxes_that_transformers_does(tiny):
 
 
 @torch.no_grad()
-def test_sam_gives_the_union_of_the_masks_that_transformers_does(tiny):
+def test_sam_gives_the_union_of_the_masks_that_transformers_does(tiny, monkeypatch):
+    monkeypatch.setenv("NBSUPPORT_PRECISION", "float32")
     sam, processor = Sam(resolve("lama", tiny), CPU), hf.SamProcessor(hf.SamImageProcessor())
     boxes = np.array([[40.0, 5, 105, 75], [10, 50, 60, 90]])
     inputs = processor(PHOTO, input_boxes=[boxes.tolist()], return_tensors="pt")

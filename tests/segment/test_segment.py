@@ -230,7 +230,8 @@ def test_no_box_is_a_miss_with_its_reason(pictures, tmp_path):
     assert [scene.miss for scene in store] == ["no box scored above 0.999"] * 2
 
 
-def test_fast_preset_finds_pets(shared, tmp_path):
+def test_fast_preset_finds_pets(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("NBSUPPORT_PRECISION", "float32")  # so that a near tie ends alike on every CPU
     pets = shared / "pets-mixed-breeds"
     paths = sorted((pets / "images").glob("*.jpg"))[::13]
     for path in paths:

@@ -100,6 +100,7 @@ def test_mixed_precision_trains_alike(train, precision):
     assert 0 < abs(exact.history.loss - mixed.history.loss).max() < 0.05
 
 
+@pytest.mark.slow
 def test_a_compiled_model_trains_alike_and_saves_plain_weights(train):
     plain, compiled = train("plain", VIT | {"depth": 1}), train("compiled", VIT | {"depth": 1}, compile=True)
     assert compiled.history.loss.tolist() == pytest.approx(plain.history.loss.tolist(), abs=1e-3)
