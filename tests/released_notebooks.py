@@ -107,7 +107,7 @@ def numbers_on(package, source, project):
         (project / "params" / f"{name}.yaml").write_text(json.dumps(demo | changes))
 
     command = [sys.executable, Path(__file__).resolve(), "--side", package]
-    environment = os.environ | {"PYTHONPATH": str(package), "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"PYTHONPATH": str(package), "OMP_NUM_THREADS": "1", "NBSUPPORT_PRECISION": "float32"}
     side = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
     if side.returncode:
         sys.exit(f"{side.stdout[-3000:]}\n{side.stderr[-3000:]}\nThe notebooks failed on {package}.")
