@@ -58,8 +58,8 @@ def _for_segmentation(job: Job) -> Loaders:
     if job["fornet"] and not job["show_detector"]:
         return {}
     has_masks = job["masks"] or (job["data"] in ("synthetic", "synthetic-fair") and not job["object"])
-    settings = resolve(job["preset"], job["segmentation"])
-    return weights_to_load(settings, detecting=job["show_detector"] or not has_masks)
+    detecting = job["show_detector"] or not has_masks
+    return weights_to_load(resolve(job["preset"], job["segmentation"], own_masks=not detecting), detecting)
 
 
 def _for_varied_stores(job: Job, jobs: Sequence[Job]) -> Loaders:

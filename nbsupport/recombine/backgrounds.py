@@ -11,11 +11,11 @@ from nbsupport.store.scenes import SceneStore
 
 
 class BackgroundPool:
-    """The scenes that have a background, without those that are pruned or ``left_out``."""
+    """The scenes that have a background, without those that are pruned, doubted, unclean or ``left_out``."""
 
     def __init__(self, store: SceneStore, settings: Recombination, left_out: np.ndarray) -> None:
         self.rule, self.labels = settings.background, store.geometry.label
-        allowed = np.flatnonzero(_allowed_backgrounds(store, settings, left_out)).astype(np.int32)
+        allowed = np.flatnonzero(allowed_backgrounds(store, settings, left_out)).astype(np.int32)
         self.by_class = allowed[np.argsort(self.labels[allowed], kind="stable")]
         self.class_starts = np.searchsorted(self.labels[self.by_class], np.arange(len(store.classes) + 1))
 
@@ -30,10 +30,10 @@ class BackgroundPool:
         return self.by_class.item(start + int(random_number * (stop - start)))
 
 
-def _allowed_backgrounds(store: SceneStore, settings: Recombination, left_out: np.ndarray) -> np.ndarray:
+def allowed_backgrounds(store: SceneStore, settings: Recombination, left_out: np.ndarray) -> np.ndarray:
     """Returns a bool for each scene."""
     ratios, labels = store.geometry.ratio, store.geometry.label
-    usable = ratios > 0
+    usable = store.has_cutout(settings.max_doubt)
     usable[left_out] = False
     if not usable.any():
         raise InputError(f"{store.path} has no cut-out to recombine: every photo is a miss. See its table() for why.")
@@ -52,4 +52,26 @@ def _allowed_backgrounds(store: SceneStore, settings: Recombination, left_out: n
             f"pruning={settings.pruning} leaves no background for {some(names)}. Each uses its least infilled one.",
             stacklevel=5,
         )
-    return allowed
+    if settings.max_class_left is None or not settings.infilled:
+        return allowed
+    return _clean_ones(store, settings, allowed)
+
+
+def _clean_ones(store: SceneStore, settings: Recombination, allowed: np.ndarray) -> np.ndarray:
+    """Returns ``allowed`` without the backgrounds that still show their class. One that was not checked stays."""
+    labels = store.geometry.label
+    class_left = store.column("class_left").fill_null(0).to_numpy()
+    clean = allowed & (class_left <= settings.max_class_left)
+    labels_without_any = np.setdiff1d(labels[allowed], labels[clean]).tolist()
+    needs_more = bool(labels_without_any) if settings.background == "same" else not clean.any()
+    if needs_more and settings.background != "original":
+        for label in labels_without_any:
+            cleanest = np.where(allowed & (labels == label), class_left, np.inf).argmin()
+            clean[cleanest] = True
+        names = [store.classes[label] for label in labels_without_any]
+        warnings.warn(
+            f"Every background of {some(names)} shows more of its class than "
+            f"max_class_left={settings.max_class_left}. Each class uses its cleanest one.",
+            stacklevel=6,
+        )
+    return clean

@@ -72,7 +72,9 @@ class RecombinedDataset(Dataset):
         """From now on the scenes with these indices, and no others, give neither a sample nor a background."""
         self._left_out = scenes
         self._planner = Planner(self.store, self.recombination, self._framing, self.epochs, scenes)
-        used = self.store.geometry.ratio > 0 if self.recombination.misses == "drop" else np.ones(len(self.store), bool)
+        used = np.ones(len(self.store), bool)
+        if self.recombination.misses == "drop":
+            used &= self._planner.has_cutout
         used[scenes] = False
         self.scenes = np.flatnonzero(used)
         if not len(self.scenes):

@@ -53,6 +53,7 @@ class Planner:
         self.geometry = store.geometry
         self.epochs = epochs
         self.left_out = left_out
+        self.has_cutout = store.has_cutout(settings.max_doubt)
         if settings.originals != 1:
             self.backgrounds = BackgroundPool(store, settings, left_out)
 
@@ -60,7 +61,7 @@ class Planner:
         _, epoch, scene, _ = key
         for_original, for_background, for_flip = uniforms(3, "sample", *key)
         flip = self.framing.flips and for_flip < 0.5
-        is_miss = self.geometry.ratio.item(scene) == 0
+        is_miss = not self.has_cutout.item(scene)
         if is_miss or for_original < self.settings.share_of_originals(epoch, self.epochs):
             window = self.framing.window(*self.geometry.size(scene), key)
             return Plan(scene, scene, infilled=False, paste=None, window=window, size=self.framing.size, flip=flip)
@@ -157,6 +158,8 @@ class Planner:
             return "is held out"
         if plan.infilled and self.geometry.ratio.item(plan.background) == 0:
             return "is a miss and so has none"
+        if plan.infilled and not self.has_cutout.item(plan.background):
+            return "is doubted more than max_doubt allows"
         return ""
 
     def _fitted_to_its_background(self, edited: Plan, before: Plan, key: Key) -> Plan:

@@ -29,6 +29,8 @@ class Recombination(Checked):
     infilled: ``False`` pastes onto untouched photos, as simple copy-paste does.
     label: the ``cutout``'s, the ``background``'s, or both ``mixed`` by visible area.
     misses: a photo without a cut-out is always an ``original``, or is left out (``drop``), as in the paper.
+    max_doubt: a scene whose mask is doubted more counts as a miss; ``None`` trusts all.
+    max_class_left: use only backgrounds that keep no more of their class, where the store's build has checked that.
     edit_plan: your rule for background, size or position: ``edit(plan, store, rng)`` returns a composite's plan.
     edit_cutout: your change to the object: ``change(rgba, rng)`` takes and returns uint8 [h, w, 4], of any size.
     """
@@ -47,6 +49,8 @@ class Recombination(Checked):
     infilled: bool = True
     label: Literal["cutout", "background", "mixed"] = "cutout"
     misses: Literal["original", "drop"] = "original"
+    max_doubt: Share | None = None
+    max_class_left: Share | None = 0.2
     edit_plan: Callable[..., Any] | None = None
     edit_cutout: Callable[..., Any] | None = None
 

@@ -58,7 +58,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "data": "synthetic",
         "masks": None,
         "fornet": None,
-        "preset": "fast",
+        "preset": "careful",
         "segmentation": {},
         "prompts": None,
         "object": None,

@@ -1,7 +1,8 @@
 """The offline stage: prompts, boxes, masks, infill and the choice among candidates."""
 
 from nbsupport.segment.build import build_store, trace_photos
+from nbsupport.segment.earlier_stores import preset_to_go_on_with
 from nbsupport.segment.settings import get_segmentation
 from nbsupport.segment.variants import vary_store
 
-__all__ = ["build_store", "get_segmentation", "trace_photos", "vary_store"]
+__all__ = ["build_store", "get_segmentation", "preset_to_go_on_with", "trace_photos", "vary_store"]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from nbsupport.models import load_classifier
+from nbsupport.segment import patch_features
 from nbsupport.segment.plain_infill import PLAIN_INFILLS
 from nbsupport.segment.settings import Segmentation
 
@@ -51,7 +52,9 @@ def weights_to_load(settings: Segmentation, detecting: bool) -> dict[str, Callab
     if detecting:
         loaders[settings.detector_weights] = lambda: back_end(settings.detector)(settings, cpu)
         loaders[settings.segmenter_weights] = lambda: back_end(settings.segmenter)(settings, cpu)
-    if detecting and settings.candidates > 1:
+    if detecting and settings.boxes == "weighed":
+        loaders[patch_features.WEIGHTS] = partial(patch_features.PatchModel, cpu)
+    if settings.check_backgrounds or (detecting and settings.candidates > 1):
         for judge in settings.judges:
             loaders[judge] = partial(load_classifier, judge)
     return loaders

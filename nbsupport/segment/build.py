@@ -21,15 +21,16 @@ from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.files import PathLike, digest
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.threads import ahead
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.functions import MaskFinder, find_mask, function_checksum
 from nbsupport.segment.local_weights import infill_weights, local_checksums
 from nbsupport.segment.prompts import Lineages, class_prompts
-from nbsupport.segment.separator import Eraser, Finder, Trace, threads_may_erase
+from nbsupport.segment.separator import Eraser, Finder, Trace, WeighingFinder, threads_may_erase
 from nbsupport.segment.settings import FUNCTION, default_settings, resolve
+from nbsupport.segment.weighing import WEIGHTS
 from nbsupport.store.rows import Row, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
@@ -117,7 +118,7 @@ class _Stage:
         if object is not None and masks is not None:
             raise InputError("Give either object, which the detector is to find, or your own masks, not both.")
         self.photos = photos
-        self.settings = resolve(preset, changes)
+        self.settings = resolve(preset, changes, own_masks=masks is not None)
         self.device = pick_device(device)
         self.detecting = masks is None
         self.mask_finder = masks if callable(masks) else None
@@ -128,7 +129,9 @@ class _Stage:
             raise InputError(
                 f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
             )
-        self.prompts = class_prompts(photos.classes, self.settings.prompt, self.settings.candidates, prompts, object)
+        self.prompts = class_prompts(
+            photos.classes, self.settings.prompt, self.settings.candidates, prompts, object, self.settings.tidy_names
+        )
         self.choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
         self.function_checksums: dict[str, str] = {}
         self.has_warned = False
@@ -144,7 +147,8 @@ class _Stage:
 
     @cached_property
     def finder(self) -> Finder:
-        return Finder(self.settings, self.prompts, self.device)
+        kind = WeighingFinder if self.settings.boxes == "weighed" else Finder
+        return kind(self.settings, self.prompts, self.device)
 
     @cached_property
     def eraser(self) -> Eraser:
@@ -176,10 +180,12 @@ class _Stage:
     def identities(self, indices: list[int]) -> Iterator[Identity]:
         """Yields what each photo's pixels are made from. Its key never counts, and its class only if it is used."""
         mask_checksums = self.given_masks.checksums(indices) if self.given_masks else {}
+        weighing = digest(WEIGHTS) if self.detecting and self.settings.boxes == "weighed" else None
         for index, photo_checksum in zip(indices, self.photos.checksums(indices), strict=True):
             class_name = self.photos.class_of(index)
             prompts = self.prompts[self.photos.labels[index]] if self.detecting else None
-            is_judged = prompts is not None and len(prompts) > 1 and len(self.settings.judges) > 0
+            is_chosen = prompts is not None and len(prompts) > 1 and len(self.settings.judges) > 0
+            is_judged = is_chosen or self.settings.check_backgrounds
             yield identify(
                 "segment",
                 VERSION,
@@ -187,6 +193,7 @@ class _Stage:
                 mask=mask_checksums.get(index),
                 prompts=prompts,
                 weights=self.weight_checksums,
+                weighing=weighing,
                 judged_as=class_name if is_judged else None,
                 judges=self.judge_checksums if is_judged else None,
                 finder=self.function_checksums.get("mask finder"),

@@ -10,6 +10,8 @@ import numpy as np
 from nbsupport.segment.detections import Detection
 
 MERGE_IOU = 0.9
+_SMALLEST_PART = 0.05  # of the largest part
+_SMALLEST_HOLE = 0.01  # of the mask
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Candidate:
     mask: np.ndarray  # bool [H, W], not empty
     prompt: str | None = None
     score: float | None = None
+    doubt: float | None = None  # the chance that the mask is wrong
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> float:
@@ -35,15 +38,36 @@ def solid(mask: np.ndarray) -> np.ndarray:
     return filled.astype(bool)
 
 
+def tidy(mask: np.ndarray) -> np.ndarray:
+    """Returns the mask without specks and pinholes. Parts that lie apart stay, and so do true holes, as in a handle."""
+    if not mask.any():
+        return mask
+    parts, areas = _pieces(mask)
+    mask = (areas >= _SMALLEST_PART * areas.max())[parts]
+    gaps, areas = _pieces(~mask)
+    return mask | (areas < _SMALLEST_HOLE * mask.sum())[gaps]
+
+
+def _pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the number of each pixel's connected piece, and the pieces' areas. Number 0, off the mask, has none."""
+    _, numbers, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
+    return numbers, np.r_[0, statistics[1:, cv2.CC_STAT_AREA]]
+
+
 def make_candidates(detections: Sequence[Detection], masks: np.ndarray) -> list[Candidate]:
-    """Returns a candidate per prompt, best score first, with near-duplicates merged. ``masks`` has one per box."""
+    """Returns a candidate per prompt, :func:`merged`. ``masks`` has one per box."""
     ends = np.cumsum([len(detection.boxes) for detection in detections])
     candidates = []
     for detection, box_masks in zip(detections, np.split(masks, ends), strict=False):
         union = np.any([solid(mask) for mask in box_masks], axis=0)
         if union.any():
             candidates.append(Candidate(union, detection.prompt, float(detection.scores[0])))
-    candidates.sort(key=lambda candidate: -(candidate.score or 0))
+    return merged(candidates)
+
+
+def merged(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Returns the candidates, best score first, with near-duplicates merged."""
+    candidates = sorted(candidates, key=lambda candidate: -(candidate.score or 0))
     while pair := _first_duplicates(candidates):
         earlier, later = pair
         duplicate = candidates.pop(later)

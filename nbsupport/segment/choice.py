@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nbsupport.models import load_classifier
+from nbsupport.models.classifier import Classifier
 from nbsupport.models.matching import find_outputs
 from nbsupport.plumbing.errors import some
 from nbsupport.store.rows import mask_box
@@ -27,12 +28,15 @@ def candidate_score(ratio: float, rank: int, count: int, p_cutout: float = 1, p_
 class Judges:
     """An ensemble of classifiers. A class is judged by those that know it."""
 
-    def __init__(self, names: Sequence[str], classes: Sequence[str], device: torch.device) -> None:
+    def __init__(
+        self, names: Sequence[str], classes: Sequence[str], device: torch.device, choosing: bool = True
+    ) -> None:
         self.device = device
         self._one_at_a_time = threading.Lock()
         self.models = [load_classifier(name).to(device) for name in names]
         self.outputs = [find_outputs(classes, model.classes) for model in self.models]
-        if unknown := [name for label, name in enumerate(classes) if not self._knows(label)]:
+        unknown = [name for label, name in enumerate(classes) if not self._knows(label)]
+        if choosing and unknown:
             warnings.warn(
                 f"No judge knows {some(unknown)}, so their candidates are chosen by size and rank alone. "
                 "judges= takes classifiers trained on your classes.",
@@ -47,13 +51,26 @@ class Judges:
         if not self._knows(label):
             return 1, 0
         with self._one_at_a_time, torch.no_grad():
-            background_batch = torch.tensor(background, device=self.device).permute(2, 0, 1)[None] / 255
             on_cutout = self._probability(self._on_greys(photo, mask), label)
-            on_background = self._probability(background_batch, label)
+            on_background = self._probability(self._as_batch(background), label)
         return on_cutout, on_background
 
-    def _on_greys(self, photo: np.ndarray, mask: np.ndarray) -> Tensor:
-        """Returns the cut-out in the middle of each grey canvas, [31, 3, H, W], with sides of at least 224."""
+    def class_left(self, photo: np.ndarray, mask: np.ndarray, background: np.ndarray, label: int) -> float:
+        """Returns the class's probability on the background.
+
+        Where no judge knows the class, what the first takes the cut-out for stands in.
+        """
+        with self._one_at_a_time, torch.no_grad():
+            if self._knows(label):
+                return self._probability(self._as_batch(background), label)
+            stand_in = _probabilities(self.models[0], self._on_greys(photo, mask, greys=[128])).argmax()
+            return float(_probabilities(self.models[0], self._as_batch(background))[0, stand_in])
+
+    def _as_batch(self, picture: np.ndarray) -> Tensor:
+        return torch.tensor(picture, device=self.device).permute(2, 0, 1)[None] / 255
+
+    def _on_greys(self, photo: np.ndarray, mask: np.ndarray, greys: Sequence[int] = GREYS) -> Tensor:
+        """Returns the cut-out in the middle of each grey canvas, [greys, 3, H, W], with sides of at least 224."""
         left, top, right, bottom = mask_box(mask)
         rgba = np.dstack([photo, mask])[top:bottom, left:right]
         layers = torch.tensor(rgba, device=self.device).permute(2, 0, 1)
@@ -62,13 +79,18 @@ class Judges:
         across = (spare_width // 2, spare_width - spare_width // 2)
         down = (spare_height // 2, spare_height - spare_height // 2)
         colour, alpha = F.pad(layers, across + down).split([3, 1])
-        greys = torch.tensor(GREYS, device=self.device).view(-1, 1, 1, 1)
-        return torch.where(alpha.bool(), colour, greys) / 255
+        canvases = torch.tensor(greys, device=self.device).view(-1, 1, 1, 1)
+        return torch.where(alpha.bool(), colour, canvases) / 255
 
     def _probability(self, images: Tensor, label: int) -> float:
         probabilities = []
         for model, outputs in zip(self.models, self.outputs, strict=True):
             if outputs[label] is not None:
-                stretched = F.interpolate(images, [model.preprocessing.size] * 2, mode="bilinear", antialias=True)
-                probabilities.append(model(stretched).softmax(1)[:, outputs[label]].mean())
+                probabilities.append(_probabilities(model, images)[:, outputs[label]].mean())
         return float(torch.stack(probabilities).mean())
+
+
+def _probabilities(model: Classifier, images: Tensor) -> Tensor:
+    """Returns the model's probabilities for images [N, 3, H, W] of any size, which it sees whole."""
+    stretched = F.interpolate(images, [model.preprocessing.size] * 2, mode="bilinear", antialias=True)
+    return model(stretched).softmax(1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_area, box_convert
+from torchvision.ops import box_area, box_convert, nms
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as transform
 
@@ -16,11 +16,13 @@ HUB_REMEDY = (
     "Check the connection to huggingface.co, or download the model elsewhere and give its folder as {part}_weights. "
     "preset='fast' uses other models, and masks= needs none."
 )
+_PROPOSED_BOXES = 12
+_SAME_BOX_IOU = 0.7
 
 
 @dataclass(frozen=True)
 class Detection:
-    """One prompt's boxes, [N, 4] as left, top, right and bottom in the photo's pixels, best score first."""
+    """One prompt's boxes, [N, 4] as left, top, right and bottom in the photo's pixels, the best first."""
 
     prompt: str
     boxes: np.ndarray
@@ -38,6 +40,10 @@ def select_boxes(prompt: str, scores: Tensor, boxes: Tensor, photo: np.ndarray, 
         # For a word that it hardly knows, a detector's best box is often a part, or some clutter.
         prominence = scores * box_area(corners)
         kept = kept[prominence[kept].argmax(), None]
+    if settings.boxes == "weighed":
+        prominence = scores * box_area(corners).sqrt()
+        proposed = nms(corners, prominence, _SAME_BOX_IOU)[:_PROPOSED_BOXES]
+        kept = proposed if len(kept) else kept  # the threshold is for the best score alone
     in_pixels = corners[kept] * torch.tensor([width, height, width, height])
     return Detection(prompt, in_pixels.numpy(), scores[kept].numpy())
 

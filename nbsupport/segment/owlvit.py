@@ -11,6 +11,7 @@ from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from nbsupport.plumbing.devices import fast_precision
 from nbsupport.plumbing.weights import fetching, from_hub
 from nbsupport.segment.detections import HUB_REMEDY, Detection, model_input, select_boxes
+from nbsupport.segment.prompts import without_parent
 from nbsupport.segment.settings import Segmentation
 
 
@@ -37,13 +38,20 @@ class OwlVit:
         return [self._detect(photos[i], prompts[i], features[i], boxes[i]) for i in range(len(photos))]
 
     def _detect(self, photo: np.ndarray, prompts: Sequence[str], features: Tensor, boxes: Tensor) -> list[Detection]:
-        queries = torch.stack([self._query(prompt) for prompt in prompts])
-        logits, _ = self.model.class_predictor(features[None], queries[None])
-        scores = logits[0].sigmoid()  # [boxes, prompts]
+        logits = self._logits(features, prompts)
+        if self.settings.boxes == "weighed":  # the parent helps with rare words, and misleads with some common ones
+            logits = (logits + self._logits(features, [without_parent(prompt) for prompt in prompts])) / 2
+        scores = logits.sigmoid()
         return [
             select_boxes(prompt, scores[:, number], boxes, photo, self.settings)
             for number, prompt in enumerate(prompts)
         ]
+
+    def _logits(self, features: Tensor, prompts: Sequence[str]) -> Tensor:
+        """Returns how well each box fits each prompt, [boxes, prompts]."""
+        queries = torch.stack([self._query(prompt) for prompt in prompts])
+        logits, _ = self.model.class_predictor(features[None], queries[None])
+        return logits[0]
 
     def _query(self, prompt: str) -> Tensor:
         """Returns the prompt's embedding, which is computed once."""

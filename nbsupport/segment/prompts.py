@@ -12,15 +12,22 @@ from nbsupport.plumbing.tables import read_table
 
 Lineages = Mapping[str, str | Sequence[str]] | PathLike
 
+_NOT_THE_OBJECT = {"side", "front", "rear", "view", "views", "photo", "photos", "image", "images"}  # at a name's end
+
 
 def class_prompts(
-    classes: Sequence[str], style: str, count: int, table: Lineages | None = None, object: str | None = None
+    classes: Sequence[str],
+    style: str,
+    count: int,
+    table: Lineages | None = None,
+    object: str | None = None,
+    tidy: bool = False,
 ) -> list[list[str]]:
     """Returns up to ``count`` prompts per class: for it, its parent and its grandparent, as far as these are known.
 
     ``table`` gives a class's ancestors, nearest first, as a mapping or as a CSV file with the columns ``class`` and
     any of ``name``, ``parent``, ``grandparent`` and ``great_grandparent``. It overrides WordNet.
-    ``object`` stands for a table that gives every class this ``name``.
+    ``object`` stands for a table that gives every class this ``name``. ``tidy`` makes words of folders' names.
     """
     if object is not None and table is not None:
         raise InputError("Give either object, which names what to cut out for every class, or prompts, not both.")
@@ -31,10 +38,30 @@ def class_prompts(
         given = _given_lineages(table, classes)
     prompts = []
     for name in classes:
-        lineage = given.get(plain(name)) or imagenet_lineages().get(name) or [class_name(name)]
+        own = _tidy_lineage(name) if tidy else [class_name(name)]
+        lineage = given.get(plain(name)) or imagenet_lineages().get(name) or own
+        if tidy and lineage[0] == class_name(name):  # a table's row that gives no name has the folder's
+            lineage = [own[0], *lineage[1:]]
         generations = range(min(count, len(lineage)))
-        prompts.append([_prompt(lineage[generation:], style) for generation in generations])
+        prompts.append([_prompt(lineage[generation:], style, tidy) for generation in generations])
     return prompts
+
+
+def without_parent(prompt: str) -> str:
+    """Returns ``a sorrel.`` for ``a sorrel, a type of horse.``"""
+    return re.sub(", a type of .*", ".", prompt)
+
+
+def _tidy_lineage(folder: str) -> Sequence[str]:
+    """Returns what a folder's name stands for: ``007.RedFox_side`` gives ``red fox``."""
+    if lineage := imagenet_lineages().get(folder[:9]):  # such as n02085620-Chihuahua
+        return lineage
+    unnumbered = re.sub(r"^\d+[\s._-]+(?=[^\W\d_])", "", folder)
+    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|[_-]", " ", unnumbered)
+    words = parted.lower().split() or [folder]
+    while len(words) > 1 and words[-1] in _NOT_THE_OBJECT:
+        words.pop()
+    return [" ".join(words)]
 
 
 def _object_lineages(object: str, classes: Sequence[str]) -> dict[str, list[str]]:
@@ -46,12 +73,14 @@ def _object_lineages(object: str, classes: Sequence[str]) -> dict[str, list[str]
     return {plain(each): [name] for each in classes}
 
 
-def _prompt(lineage: Sequence[str], style: str) -> str:
+def _prompt(lineage: Sequence[str], style: str, tidy: bool) -> str:
     name, *ancestors = (class_name(word).lower().rstrip(".") for word in lineage)
-    article = "an" if name.startswith(tuple("aeiou")) else "a"
+    article = "an " if name.startswith(tuple("aeiou")) else "a "
+    if tidy and name.endswith("s") and not name.endswith(("ss", "us", "is")):  # a plural, such as roses
+        article = ""
     if ancestors and style == "general":
-        return f"{article} {name}, a type of {ancestors[0]}."
-    return f"{article} {name}."
+        return f"{article}{name}, a type of {ancestors[0]}."
+    return f"{article}{name}."
 
 
 def _rows(table: Lineages) -> list[tuple[str, list[str]]]:

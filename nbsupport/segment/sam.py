@@ -16,6 +16,7 @@ from nbsupport.segment.detections import HUB_REMEDY, model_input
 from nbsupport.segment.settings import Segmentation
 
 _BOXES_AT_ONCE = 16
+_CLICKED_BOXES = 6
 
 
 class Sam:
@@ -44,11 +45,15 @@ class Sam:
     def _embed(self, pixels: Tensor) -> list[Any]:
         return list(self.model.get_image_embeddings(pixels).float().split(1))
 
-    def __call__(self, photos: Sequence[np.ndarray], boxes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def embeddings(self, photos: Sequence[np.ndarray]) -> list[Any]:
+        """Returns what the decoder needs of each photo."""
         inputs = [model_input(photo, self._shape(photo), self.device) for photo in photos]
         padded = [F.pad(image, (0, self.size - image.shape[2], 0, self.size - image.shape[1])) for image in inputs]
         with fast_precision(self.device):
-            embeddings = self._embed(torch.stack(padded))
+            return self._embed(torch.stack(padded))
+
+    def __call__(self, photos: Sequence[np.ndarray], boxes: Sequence[np.ndarray]) -> list[np.ndarray]:
+        embeddings = self.embeddings(photos)
         return [self._masks(photos[i], boxes[i], embeddings[i]) for i in range(len(photos))]
 
     def _masks(self, photo: np.ndarray, boxes: np.ndarray, embedding: Any) -> np.ndarray:
@@ -66,8 +71,7 @@ class Sam:
         if self.rule == "union":
             return self._decode(embedding, boxes, None)[0]
         # Given only a loose box, SAM often returns everything but the object.
-        centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
-        logits, quality = self._decode(embedding, boxes, centres)
+        logits, quality = self._decode(embedding, boxes, _centres(boxes))
         return logits[torch.arange(len(boxes)), quality.argmax(1), None]
 
     def _decode(self, embedding: Any, boxes: Tensor, clicks: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -77,7 +81,23 @@ class Sam:
         return output.pred_masks[0], output.iou_scores[0]
 
 
+def _centres(boxes: Tensor) -> Tensor:
+    return (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+
+
 class Sam2(Sam):
+    def every_mask(self, boxes: np.ndarray, embedding: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the logits, predicted quality and box of each mask, for boxes as shares of the photo's sides.
+
+        A box gives three masks, and the first few give three more with a click on their centre.
+        """
+        in_pixels = torch.tensor(boxes * self.size, dtype=torch.float32, device=self.device)
+        clicked = in_pixels[:_CLICKED_BOXES]
+        with fast_precision(self.device):
+            outputs = [self._decode(embedding, in_pixels, None), self._decode(embedding, clicked, _centres(clicked))]
+        logits, quality = (torch.cat(parts).flatten(0, 1).float().cpu().numpy() for parts in zip(*outputs, strict=True))
+        return logits, quality, np.r_[: len(boxes), : len(clicked)].repeat(3)
+
     def _load(self, weights: str) -> Any:
         if self.size % 32:
             raise InputError(f"segmenter_size is {self.size}, but should be a multiple of 32.")

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from nbsupport.plumbing.checks import Checked, Count, Natural, Share, from_preset
+from nbsupport.plumbing.checks import Checked, Count, Natural, Share, from_preset, with_changes
+from nbsupport.plumbing.errors import InputError
 from nbsupport.store.rows import QUALITY
 
 PAPER_GROWTH = 18 / 512
-PAINTING = {"infill", "infill_weights", "infill_seed", "hole_growth"}  # the settings that leave the masks alone
+PAINTING = {"infill", "infill_weights", "infill_seed", "hole_growth", "check_backgrounds"}  # these keep the masks
 FUNCTION = "a function"  # stands in a manifest for the user's mask finder or infill, whose checksum each row has
 
 InfillName = Literal["attentive_eraser", "lama", "simple_lama", "mirror", "smooth", "telea", "grey"]
@@ -24,7 +25,7 @@ class Segmentation(Checked):
     detector_weights: str  # a Hugging Face name or a folder; for an original package, a checkpoint file
     detector_size: Count
     threshold: Share  # boxes must score above it
-    boxes: Literal["all", "main"]  # per prompt: every one, or that with the highest score times area
+    boxes: Literal["all", "main", "weighed"]  # every one; that with most score times area; or see weighing.py
     segmenter: Literal["sam", "sam2", "segment_anything"]
     segmenter_weights: str
     segmenter_size: Count
@@ -35,6 +36,8 @@ class Segmentation(Checked):
     prompt: Literal["general", "specific"] = "general"
     candidates: Annotated[int, Field(ge=1, le=3)] = 1  # prompts per photo: the class, its parent, its grandparent
     judges: tuple[str, ...] = ()  # classifiers that choose among the candidates
+    tidy_names: bool = False  # drop a folder's number and words such as "side", and give a plural no article
+    check_backgrounds: bool = False  # have the judges look for the class in each background
     hole_growth: Annotated[float, Field(ge=0, le=0.5)] = PAPER_GROWTH  # as a share of the long side
     mask_value: int | None = None  # the object's value in the user's own masks
     max_side: Annotated[int, Field(ge=16, le=4096)] = 512
@@ -43,13 +46,15 @@ class Segmentation(Checked):
     def in_effect(self, own_masks: bool) -> dict[str, Any]:
         """Returns the settings that a store's content depends on, as its manifest holds them."""
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        settings["judges"] = list(self.judges) if self.candidates > 1 else []
+        settings["judges"] = list(self.judges) if self.candidates > 1 or self.check_backgrounds else []
         if callable(self.infill):
             settings["infill"] = FUNCTION
         if self.infill != "attentive_eraser":
             del settings["infill_weights"], settings["infill_seed"]
         if own_masks:
             kept = PAINTING | {"mask_value", "max_side", "quality"}
+            if self.check_backgrounds:
+                kept.add("judges")
             settings = {name: value for name, value in settings.items() if name in kept}
         return {"own_masks": own_masks, **settings}
 
@@ -60,6 +65,7 @@ def default_settings() -> dict[str, Any]:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()}
 
 
+_PARTS = ("detector", "segmenter")
 # What each back end brings along when it is swapped into a preset.
 _DETECTORS: dict[str, dict[str, Any]] = {
     "grounding_dino": {
@@ -109,6 +115,9 @@ PRESETS = {
         judges=_PAPER_JUDGES,
     ),
 }
+PRESETS["careful"] = replace(
+    PRESETS["fast"], detector_size=576, threshold=0.008, boxes="weighed", tidy_names=True, check_backgrounds=True
+)
 PRESETS["paper"] = replace(PRESETS["lama"], infill="attentive_eraser")
 
 
@@ -119,9 +128,23 @@ def with_back_ends(changes: Mapping[str, Any]) -> dict[str, Any]:
     return {**of_detector, **of_segmenter, **changes}
 
 
-def resolve(preset: str, changes: Mapping[str, Any]) -> Segmentation:
-    """Returns the preset's settings with these changes."""
-    return from_preset("preset", PRESETS, preset, with_back_ends(changes))
+def resolve(preset: str, changes: Mapping[str, Any], own_masks: bool = False) -> Segmentation:
+    """Returns the preset's settings with these changes. The backgrounds of own masks are checked only on request."""
+    unchanged = from_preset("preset", PRESETS, preset, {})
+    swapped = {part: changes[part] for part in _PARTS if part in changes and changes[part] != getattr(unchanged, part)}
+    settings = with_changes(unchanged, {**with_back_ends(swapped), **changes})
+
+    is_as_fitted = (settings.detector, settings.segmenter, settings.mask_rule) == ("owlvit", "sam2", "best")
+    if settings.boxes == "weighed" and not is_as_fitted:
+        if "boxes" in changes:
+            raise InputError("boxes='weighed' needs detector='owlvit', segmenter='sam2' and mask_rule='best'.")
+        settings = replace(settings, boxes="main")
+
+    if "check_backgrounds" not in changes and (own_masks or not settings.judges):
+        settings = replace(settings, check_backgrounds=False)
+    if settings.check_backgrounds and not settings.judges:
+        raise InputError("check_backgrounds needs a classifier in judges. Name one, or set check_backgrounds=False.")
+    return settings
 
 
 def get_segmentation(preset: str = "fast", /, **changes: Any) -> Segmentation:

@@ -53,9 +53,13 @@ def vary_store(
     names = {field.name for field in fields(Segmentation)}
     built_with = {name: value for name, value in store.settings.items() if name in names}
     reusable = dict(built_with)
+    preset = "fast"
+    if built_with.get("boxes") == "weighed":  # left to the preset, which gives that up for other back ends
+        preset = "careful"
+        del reusable["boxes"]
     if built_with.get("infill") == FUNCTION:
         del reusable["infill"]  # a store cannot keep the function itself
-    asked = resolve("fast", reusable | changes)
+    asked = resolve(preset, reusable | changes)
     differing = {name: getattr(asked, name) for name in changes if getattr(asked, name) != built_with.get(name)}
     infill_checksum = function_checksum("infill", asked.infill) if callable(asked.infill) else None
     is_same_function = infill_checksum is not None and _is_painted_by(store, infill_checksum)
@@ -76,16 +80,19 @@ def vary_store(
             f"The masks of {store.path} were not detected here, so {', '.join(sorted(differing.keys() - PAINTING))} "
             "cannot be varied. Run 01_segmentation without masks, into another output_dir."
         )
-    settings = built_with | with_back_ends(differing)
+    settings = reusable | with_back_ends(differing)
     object = _object_of(store) if prompts is None else None
-    return build_store(photos, path, prompts=prompts, object=object, device=device, force=force, **settings)
+    return build_store(
+        photos, path, preset=preset, prompts=prompts, object=object, device=device, force=force, **settings
+    )
 
 
 def _object_of(store: SceneStore) -> str | None:
     """Returns the one prompt that took the place of every class's own, or None if there was no such prompt."""
     by_class = store.settings.get("prompts", {})
     used = list(by_class.values())
-    own = class_prompts(list(by_class), store.settings["prompt"], store.settings["candidates"])
+    is_tidy = store.settings.get("tidy_names", False)
+    own = class_prompts(list(by_class), store.settings["prompt"], store.settings["candidates"], tidy=is_tidy)
     different = set(chain.from_iterable(used))
     if used == own or len(different) != 1:
         return None
@@ -118,12 +125,22 @@ def _repainter(
 ) -> RowMaker:
     """Returns a maker of rows with the masks of ``store``, and the holes painted as ``settings`` say."""
     weights = local_checksums(infill_weights(settings))
+    judges = local_checksums(settings.judges) if settings.check_backgrounds else None
 
     def identities(indices: list[int]) -> Iterator[Identity]:
         columns = pa.table({name: store.column(name) for name in _MASK_COLUMNS})
         masks = columns.take(pa.array(indices, pa.int64())).to_pylist()
-        for photo, mask in zip(photos.checksums(indices), masks, strict=True):
-            yield identify("repaint", VERSION, photo=photo, mask=digest(mask), weights=weights, infill=infill_checksum)
+        for index, photo, mask in zip(indices, photos.checksums(indices), masks, strict=True):
+            yield identify(
+                "repaint",
+                VERSION,
+                photo=photo,
+                mask=digest(mask),
+                weights=weights,
+                infill=infill_checksum,
+                judged_as=photos.class_of(index) if settings.check_backgrounds else None,
+                judges=judges,
+            )
 
     def format_1_source(index: int) -> str:
         return f"{store.column('digest')[index].as_py().hex()} {store[index].miss}"
@@ -153,6 +170,8 @@ def _repaint(store: SceneStore, photos: Photos, eraser: Eraser, quality: int, in
     photo = full_photo.resize(store.geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
     trace = Trace(scene.key, scene.label, np.asarray(photo), miss=scene.miss)
     if scene.mask is not None:
-        trace.candidates = [Candidate(scene.mask, scene.prompt)]
+        score = store.column("detection_score")[index].as_py()
+        doubt = store.column("doubt")[index].as_py() if store.settings.get("boxes") == "weighed" else None
+        trace.candidates = [Candidate(scene.mask, scene.prompt, score, doubt)]
     eraser(trace)
     return encode_row(scene.key, store.classes[scene.label], trace.photo, trace.outcome, quality)

@@ -19,9 +19,9 @@ from nbsupport.show.maps import centroid_maps, changed_photos, class_photos, pai
 from nbsupport.show.objects import class_histograms, object_galleries, object_maps, object_statistics
 from nbsupport.show.probes import centre_probe_grids, size_probe_curves
 from nbsupport.show.recombination_widget import recombination_widget
-from nbsupport.show.review import evidence_plot, review_widget
+from nbsupport.show.review import review_widget
 from nbsupport.show.samples import sample_sheet, schedule_plot
-from nbsupport.show.scenes import contact_sheet, store_statistics, trace_steps, worst_scenes
+from nbsupport.show.scenes import contact_sheet, evidence_plot, store_statistics, trace_steps, worst_scenes
 from nbsupport.show.shortcuts import backgrounds_alone, flip_examples, group_dots
 from nbsupport.show.studies import arm_bars, infill_sheet, position_clouds, study_sheet
 from nbsupport.show.web_page import save_page

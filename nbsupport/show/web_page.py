@@ -108,7 +108,7 @@ def _masks(report: Report) -> dict[str, Any]:
         "photos": len(store),
         "unreadable": len(store.unreadable),
         "costs": costs,
-        "typical": _inline(contact_sheet(store)),
+        "typical": _inline(contact_sheet(store, count=8)),
         "doubtful": _inline(worst_scenes(store)),
     }
 

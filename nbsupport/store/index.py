@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import atomic, digest
 from nbsupport.plumbing.progress import Progress
-from nbsupport.store import pins
-from nbsupport.store.rows import PICTURES, SCHEMA
+from nbsupport.store import doubt, pins
+from nbsupport.store.rows import PICTURES, SCHEMA, joined
 from nbsupport.store.shards import MAPS_AT_ONCE, read_shard, serialise, with_shards
 
 
@@ -29,7 +29,7 @@ def all_rows(store: Path, shards: list[str]) -> pa.Table:
             tables = [read_shard(store, name) for name in shards[start : start + MAPS_AT_ONCE]]
             sizes += map(len, tables)
             # Joining the chunks copies them out of the maps, which are then let go.
-            pieces.append(pa.concat_tables(tables).drop_columns(PICTURES).combine_chunks())
+            pieces.append(joined(tables).drop_columns(PICTURES).combine_chunks())
             progress.update(len(tables))
             tables.clear()
     rows = pins.apply_pins(store, pa.concat_tables(pieces))
@@ -61,7 +61,7 @@ def load_index(store: Path, manifest: dict[str, Any]) -> tuple[pa.Table, list[st
 
 def _index_of(store: Path, manifest: dict[str, Any], shards: dict[str, int]) -> tuple[pa.Table, list[str], str]:
     left_out = sorted({*manifest["removed"], *manifest["unreadable"]})
-    made_from = [shards, manifest["classes"], left_out]
+    made_from = [shards, manifest["classes"], left_out, doubt.WEIGHTS]
     if (store / pins.NAME).exists():
         made_from.append((store / pins.NAME).stat().st_size)
     state = digest(made_from).encode()
@@ -81,5 +81,6 @@ def _index_of(store: Path, manifest: dict[str, Any], shards: dict[str, int]) -> 
 def _build(store: Path, shards: list[str], classes: list[str], left_out: list[str]) -> pa.Table:
     rows = latest_rows(store, shards)
     rows = rows.append_column("label", pc.index_in(rows["class"], pa.array(classes, pa.string())))
+    rows = rows.set_column(rows.schema.get_field_index("doubt"), "doubt", pa.array(doubt.doubt_of(rows)))
     wanted = pc.invert(pc.is_in(rows["key"], pa.array(left_out, pa.string())))
     return rows.filter(pc.and_(wanted, pc.is_valid(rows["label"]))).combine_chunks()

@@ -11,7 +11,7 @@ from filelock import FileLock
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import read_document, write_document
 
-VERSION = 2
+VERSION = 3
 NAME = "manifest.json"
 
 

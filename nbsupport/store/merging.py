@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from nbsupport.plumbing.files import remove_partial
 from nbsupport.plumbing.progress import Progress
+from nbsupport.store.rows import joined
 from nbsupport.store.shards import MAPS_AT_ONCE, ShardGone, list_shards, read_shard, write_shard
 
 SHARD_BYTES = 256 * 2**20
@@ -66,6 +66,6 @@ def _groups(shards: Mapping[str, int]) -> Iterator[list[str]]:
 
 
 def _merge(store: Path, group: list[str]) -> None:
-    merged = write_shard(store, pa.concat_tables(read_shard(store, name, verify=True) for name in group))
+    merged = write_shard(store, joined(read_shard(store, name, verify=True) for name in group))
     for name in set(group) - {merged}:
         (store / "shards" / name).unlink(missing_ok=True)

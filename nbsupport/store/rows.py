@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,8 @@ SCHEMA = pa.schema(
         "prompt": pa.string(),
         "detection_score": pa.float64(),
         "choice_score": pa.float64(),
+        "doubt": pa.float64(),  # the chance that the mask is wrong; this and the next came with format 3
+        "class_left": pa.float64(),  # the judges' probability of the class in the background
         "source": pa.string(),  # the parts of the row's identity, as JSON; in format 1, file lengths
         "written": pa.int64(),  # nanoseconds; of two rows with one key, the later counts
         "digest": pa.binary(16),
@@ -53,6 +56,13 @@ class Separation:
     prompt: str | None = None
     detection_score: float | None = None
     choice_score: float | None = None
+    doubt: float | None = None
+    class_left: float | None = None
+
+
+def joined(shards: Iterable[pa.Table]) -> pa.Table:
+    """Returns the shards' rows as one table. Those of an earlier format get nulls in the columns that they lack."""
+    return pa.concat_tables([SCHEMA.empty_table(), *shards], promote_options="default")
 
 
 def mask_box(mask: np.ndarray) -> Box:
@@ -89,6 +99,8 @@ def encode_row(key: str, name: str, photo: np.ndarray, outcome: Separation | str
             "prompt": outcome.prompt,
             "detection_score": outcome.detection_score,
             "choice_score": outcome.choice_score,
+            "doubt": outcome.doubt,
+            "class_left": outcome.class_left,
             "background": jpeg.encode(outcome.background, quality),
             "cutout": jpeg.encode(jpeg.flatten_blocks(photo[y0:y1, x0:x1], near), quality),
             "mask": np.packbits(outcome.mask[top:bottom, left:right]).tobytes(),
@@ -103,6 +115,9 @@ def labelled(row: Row, key: str, class_name: str) -> Row:
     content = hashlib.sha256(json.dumps([key, class_name, row["left"], row["top"], row["right"]]).encode())
     for picture in PICTURES:
         content.update(row.get(picture, b""))
+    for name in ("doubt", "class_left"):  # they decide which scenes a run uses
+        if row.get(name) is not None:
+            content.update(json.dumps([name, row[name]]).encode())
     return row | {"key": key, "class": class_name, "digest": content.digest()[:16]}
 
 

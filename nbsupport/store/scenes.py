@@ -219,9 +219,13 @@ class SceneStore:
             )
 
     def table(self) -> "pd.DataFrame":
-        """Returns a row per scene: key, class, size, ratio, prompt, scores, and the reason for a miss."""
+        """Returns a row per scene: key, class, size, ratio, prompt, scores, and the reason for a miss.
+
+        ``doubt`` is the chance that the mask is wrong, and ``class_left`` the probability of the class in the
+        background, where the build has checked that.
+        """
         columns = ["key", "class", "width", "height", "ratio", "prompt", "detection_score", "choice_score", "miss"]
-        return self._index.select(columns).to_pandas()
+        return self._index.select([*columns, "doubt", "class_left"]).to_pandas()
 
     def counts(self) -> "pd.DataFrame":
         """Returns a row per class: how many photos are done, missed and unreadable."""
@@ -252,12 +256,24 @@ class SceneStore:
         """Returns one field of every scene, such as its ``key`` or ``digest``, without copying it."""
         return self._index[name]
 
-    def with_cutouts(self, count: int | None = None) -> np.ndarray:
+    def has_cutout(self, max_doubt: float | None = None) -> np.ndarray:
+        """Returns for each scene whether it has a cut-out, and one that is doubted no more than ``max_doubt``."""
+        is_cut_out = self.geometry.ratio > 0
+        if max_doubt is None or not is_cut_out.any():
+            return is_cut_out
+        doubt = self.column("doubt").to_numpy()
+        is_trusted = is_cut_out & (doubt <= max_doubt)
+        if not is_trusted.any():
+            least = doubt[is_cut_out].min()
+            raise InputError(f"max_doubt={max_doubt} leaves {self.path} no cut-out: its least doubt is {least:.3g}.")
+        return is_trusted
+
+    def with_cutouts(self, count: int | None = None, max_doubt: float | None = None) -> np.ndarray:
         """Returns the indices of the scenes that have a cut-out, or of ``count`` of them, spread over the classes.
 
         A smaller choice is a part of a larger one.
         """
-        done = np.flatnonzero(self.geometry.ratio > 0)
+        done = np.flatnonzero(self.has_cutout(max_doubt))
         if not len(done):
             raise InputError(f"{self.path} has no cut-out: every photo is a miss.")
         if count is None:

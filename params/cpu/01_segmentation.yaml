@@ -1,5 +1,5 @@
-# The scenes that the other laptop presets read. Cost: half an hour on two cores; with -p masks DIR, two minutes.
+# The scenes that the other laptop presets read. Cost: 40 to 70 minutes on two cores; with -p masks DIR, two minutes.
 data: imagenette
 output_dir: outputs/cpu
-preset: fast
+preset: careful
 max_detections: 1700

@@ -328,3 +328,11 @@ def test_the_fast_preset_finds_a_cup(sixteen_bits, cup, tmp_path):
     CALLS.clear()
     mask = build_store(cup, tmp_path / "store", object="cup", segmenter_size=256)[0].mask
     assert CALLS["convolution"] and mask[50, 73] and not mask[6, 6] and not mask[94, 144]
+
+
+@slow
+def test_the_careful_preset_finds_a_cup(sixteen_bits, cup, tmp_path):
+    CALLS.clear()
+    store = build_store(cup, tmp_path / "store", preset="careful", object="cup", segmenter_size=256)
+    assert CALLS["convolution"] and store[0].mask[50, 73] and not store[0].mask[6, 6]
+    assert store.table().class_left[0] < 0.2

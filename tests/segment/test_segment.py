@@ -36,6 +36,27 @@ def test_wordnet_prompts():
 
 
 @pytest.mark.parametrize(
+    ("folder", "prompt"),
+    [
+        ("roses", "roses."),
+        ("bus", "a bus."),
+        ("001.Black_footed_Albatross", "a black footed albatross."),
+        ("002.american-flag", "an american flag."),
+        ("car_side", "a car."),
+        ("GoldenRetriever_photos", "a golden retriever."),
+        ("n02389026-Sorrel", "a sorrel, a type of horse."),
+        ("n02389026", "a sorrel, a type of horse."),
+        ("Boeing 747", "a boeing 747."),
+        ("side", "a side."),
+    ],
+)
+def test_tidy_prompts_from_folder_names(folder, prompt):
+    assert class_prompts([folder], "general", 1, tidy=True) == [[prompt]]
+    if folder == "car_side":
+        assert class_prompts([folder], "general", 1, {folder: "vehicle"}, tidy=True) == [["a car, a type of vehicle."]]
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "class,parent\nMaine_Coon,cat\n",

@@ -1,5 +1,9 @@
 """What is left in the backgrounds, and rejecting scenes."""
 
+import html
+import re
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +19,7 @@ from nbsupport import (
     open_photos,
 )
 from nbsupport.measure import class_evidence
-from nbsupport.measure.bias.leftovers import doubtful_scenes
+from nbsupport.show import contact_sheet, review_widget
 
 
 def test_a_rejected_scene_is_a_miss_until_it_is_restored_or_made_anew(tmp_path):
@@ -59,5 +63,74 @@ def test_evidence_finds_the_object_that_a_mask_left_behind(tmp_path, name):
     evidence = class_evidence(store, model)
     assert evidence[["original", "background", "grey"]].round(1).values.tolist() == [[1, 0, 0], [1, 0, 0], [1, 1, 1]]
     assert evidence.top_background.tolist() == [False, False, True] and evidence.known.all() == (name == "apple")
-    assert next(iter(doubtful_scenes(store, evidence).items())) == (2, "class left: 100%")
-    assert sorted(doubtful_scenes(store)) == [0, 1, 2]
+    review = Driven(store, evidence)
+    review.set(order="class left")
+    assert review.keys[0] == f"{name}/2.png" and "class left 100%" in review.tiles[0].children[3].value
+
+
+class Driven:
+    """The review widget, as its user sees it."""
+
+    def __init__(self, *arguments):
+        self.widget = review_widget(*arguments)
+        filters, paging, self.status, _, _ = self.widget.children
+        self.controls = {control.description: control for control in (*filters.children, *paging.children)}
+
+    def set(self, **values):
+        for name, value in values.items():
+            setattr(self.controls[name], "value" if name in ("key", "page") else "label", value)
+
+    @property
+    def tiles(self):
+        return self.widget.children[-1].children
+
+    @property
+    def keys(self):
+        return [html.unescape(re.sub("<[^>]*>", "", tile.children[2].value)) for tile in self.tiles]
+
+    def click(self, place):
+        self.tiles[place].children[-1].click()
+
+
+def test_the_review_goes_by_doubt_and_a_rejection_moves_nothing(world_store, tmp_path):
+    store = SceneStore(shutil.copytree(world_store.path, tmp_path / "train"))
+    by_doubt = store.table().sort_values("doubt", ascending=False, kind="stable").key.tolist()
+    review = Driven(store)
+    assert review.keys == by_doubt[:20]
+    review.set(show="kept")
+    review.click(0)
+    review.set(page=2)
+    assert store.rejected == by_doubt[:1] and review.keys == by_doubt[20:40]
+    again = Driven(SceneStore(store.path))
+    assert again.keys == by_doubt[:20] and again.tiles[0].children[-1].description == "Restore"
+
+
+def test_the_review_filters_and_rejects_in_the_right_split(tmp_path):
+    scene = np.full((40, 40, 3), 90, np.uint8), ellipse((40, 40), 0.5)
+    keys = ["ant/a.b", "ant/<i>(1)", "bee/a.b"]
+    stores = {split: store_of(tmp_path / split, dict.fromkeys(keys, scene)) for split in ("train", "val")}
+    review = Driven(stores)
+    assert len(review.keys) == 6
+    review.set(split="val", key="<I>(")
+    assert review.keys == ["ant/<i>(1).png"]
+    review.click(0)
+    assert (stores["train"].rejected, stores["val"].rejected) == ([], ["ant/<i>(1).png"])
+    review.set(split="all", key="", show="rejected")
+    assert review.keys == ["ant/<i>(1).png"]
+    review.set(**{"class": "bee"})
+    assert review.keys == [] and "Matching scenes: 0." in review.status.value
+    review.set(key="a", show="kept")
+    assert review.keys == ["bee/a.b.png"] * 2
+
+
+def test_the_contact_sheet_has_every_class_or_the_chosen_scenes(tmp_path):
+    def titles(figure):
+        return [axis.get_title() for axis in figure.axes if axis.get_title()]
+
+    scene = np.full((24, 24, 3), 90, np.uint8), ellipse((24, 24), 0.5)
+    keys = [f"a/{number}" for number in range(9)] + [f"{name}/0" for name in "bcdefghijk"]
+    store = store_of(tmp_path, dict.fromkeys(keys, scene))
+    assert titles(contact_sheet(store)) == list("abcdefghijk")
+    assert titles(contact_sheet(store, scenes=["k/0.png", 1])) == ["k/0.png", "a/1.png"]
+    with pytest.raises(InputError, match="has no scene z/0.png"):
+        contact_sheet(store, scenes=["z/0.png"])

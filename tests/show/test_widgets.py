@@ -82,9 +82,10 @@ def test_a_widget_brings_its_picture_and_is_live_only_in_a_browser(world_store, 
     widget = review_widget(world_store)
     bundle = widget._repr_mimebundle_()
     assert (VIEW in bundle) == in_a_browser and "live in a running notebook" in bundle["text/plain"]
-    last_row = Image.open(io.BytesIO(widget.children[-1].children[-1].children[0].value)).convert("RGB")
+    first_tile = np.asarray(Image.open(io.BytesIO(widget.children[-1].children[0].children[0].value)).convert("RGB"))
     still = np.asarray(Image.open(io.BytesIO(bundle["image/png"])))
-    assert np.array_equal(still[-last_row.height :, : last_row.width], last_row)
+    height, width, _ = first_tile.shape
+    assert any(np.array_equal(still[top : top + height, :width], first_tile) for top in range(len(still)))
 
 
 def test_a_refused_choice_shows_its_cause_and_no_picture(world_store):

@@ -134,7 +134,7 @@ def audit(
 
 def _study_of_groups(groups: Mapping[str, str], store: SceneStore, settings: AuditSettings) -> ByGroup:
     groups = checked("groups", groups, dict[str, str])
-    keys = store.column("key").take(store.with_cutouts(settings.max_photos)).to_pylist()
+    keys = store.column("key").take(store.with_cutouts(settings.max_photos, settings.max_doubt)).to_pylist()
     audited = {key: groups[key] for key in keys if groups.get(key)}
     if not audited:
         raise InputError(f"groups has none of the audited photos in {store.path}, such as {keys[0]}.")

@@ -152,12 +152,14 @@ def store_conditions(store: SceneStore, studies: Sequence[Study]) -> dict[str, C
     """Returns the studies' conditions on the store's cut-outs, by name. One that two studies share is there once."""
     conditions: dict[str, Composites] = {}
     for study in studies:
-        scenes = store.with_cutouts(study.settings.max_photos)
+        max_doubt = study.settings.max_doubt
+        scenes = store.with_cutouts(study.settings.max_photos, max_doubt)
         wanted = study.photos(len(scenes))
         if wanted < len(scenes):
-            scenes = store.with_cutouts(wanted)
+            scenes = store.with_cutouts(wanted, max_doubt)
         kind = OnGrey if isinstance(study, PlacementProbe) else Composites
         for name, recombination in study.conditions().items():
+            recombination = replace(recombination, max_doubt=max_doubt)
             condition = kind(name, store, recombination, scenes, study.draws(name), study.settings.seed)
             if name in conditions and not _are_same(conditions[name], condition):
                 raise ValueError(f"The study {study.name} and another have different conditions called {name!r}.")

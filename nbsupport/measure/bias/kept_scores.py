@@ -128,7 +128,7 @@ def _basis(report: Report, model: str, study: Study, measure: Measure, run: Run)
 
     defaults = AuditSettings()
     changed = {}
-    for name in ("seed", "restrict", "order", *measure.depends_on):
+    for name in ("seed", "restrict", "order", "max_doubt", *measure.depends_on):
         if getattr(report.settings, name) != getattr(defaults, name):
             changed[name] = getattr(report.settings, name)
     if measure.condition_digest:

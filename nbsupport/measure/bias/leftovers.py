@@ -1,5 +1,6 @@
 """Is the object really gone? What a classifier still finds in the backgrounds, and the scenes that deserve a look."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,21 +51,15 @@ def class_evidence(store: SceneStore, model: Classifier, max_photos: int | None 
     return pd.DataFrame(rows, index=pd.Index(scenes, name="scene"))
 
 
-def doubtful_scenes(store: SceneStore, evidence: pd.DataFrame | None = None) -> dict[int, str]:
-    """Returns every scene that has a cut-out, with a reason to look at it. The worst by each reason take turns."""
-    cut_out = store.table().query("ratio > 0")
-    class_left = pd.Series(dtype=float) if evidence is None else evidence.background
-    # The wording of each reason, with its values from the worst to the best.
-    worst_first = {
-        "class left: {:.0%}": class_left.sort_values(ascending=False, kind="stable"),
-        "weak box: {:.3f}": cut_out.detection_score.dropna().sort_values(kind="stable"),
-        "small mask: {:.1%}": cut_out.ratio.sort_values(kind="stable"),
-        "large mask: {:.0%}": cut_out.ratio.sort_values(ascending=False, kind="stable"),
-    }
-    rankings = []
-    for wording, values in worst_first.items():
-        if len(values):
-            rankings.append(pd.DataFrame({"wording": wording, "value": values, "turn": range(len(values))}))
-    ranked = pd.concat(rankings).sort_values("turn", kind="stable")
-    ranked = ranked[~ranked.index.duplicated() & ranked.index.isin(cut_out.index)]
-    return {row.Index: row.wording.format(row.value) for row in ranked.itertuples()}
+def review_table(stores: Mapping[str, SceneStore], evidence: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Returns the ``table()`` of every scene that was cut out, with its ``split`` and ``scene``, most doubted first.
+
+    Rejecting a scene does not move it. ``evidence`` is of the first store, and stands in where that has no
+    ``class_left`` of its own.
+    """
+    tables = {split: store.without_rejections().table() for split, store in stores.items()}
+    if evidence is not None:
+        first = next(iter(tables.values()))
+        first["class_left"] = first.class_left.fillna(evidence.background)
+    table = pd.concat(tables, names=["split", "scene"]).reset_index()
+    return table[table.ratio > 0].sort_values("doubt", ascending=False, kind="stable")

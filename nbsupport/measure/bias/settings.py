@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from nbsupport.plumbing.checks import Checked, Count, Draws, Natural, SizeFactor
+from nbsupport.plumbing.checks import Checked, Count, Draws, Natural, Share, SizeFactor
 
 Method = Literal["grad_cam", "grad_cam_pp", "integrated_gradients"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -17,6 +17,7 @@ class AuditSettings(Checked):
 
     studies: tuple[str, ...] = ()
     max_photos: Count | None = None  # cut-outs, spread evenly over the classes
+    max_doubt: Share | None = None  # scenes whose masks are doubted more give neither cut-out nor background
     draws: Draws = 1  # composites per cut-out and condition
     seed: Natural = 0
     restrict: bool = False  # predict only among the store's classes
