@@ -1,55 +1,105 @@
-"""Scores a preset's masks against Oxford-IIIT Pet's trimaps, with the classes named by breed and by species.
+"""Scores the presets ``fast`` and ``careful`` against people's labels: masks, time, doubt and backgrounds.
 
-    python benchmarks/masks.py PETS [setting=value ...]
+    python benchmarks/masks.py DATA [--half choose] [--training OUT]
 
-PETS holds images/ and annotations/trimaps/. Border pixels are ignored, and a miss counts 0.
+DATA is the folder that ``labelled_objects.py`` reads. ``--training`` adds what the scenes do to a small CNN, which
+takes longer, and keeps its stores and runs in OUT.
 """
 
-import shutil
-import sys
+import argparse
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+import pandas as pd
+from labelled_objects import HALVES, SETS, Labelled, as_photos, ious, labelled_half
+from scenes_in_training import training_table
+from sklearn.metrics import roc_auc_score
 
-from nbsupport import build_store, open_photos
-from nbsupport.plumbing.texts import parse_yaml
-from nbsupport.segment.candidates import iou
+from nbsupport import Recombination, SceneStore, build_store, load_classifier
+from nbsupport.measure import class_evidence
+from nbsupport.recombine.backgrounds import allowed_backgrounds
 
-NAMINGS: dict[str, Callable[[str], str]] = {
-    "breed": lambda stem: stem.rpartition("_")[0],
-    "species": lambda stem: "cat" if stem[0].isupper() else "dog",  # the data set's own convention
-}
+PRESETS = ("fast", "careful")
+OUTSIDER = "resnet50.a1_in1k"  # looks for the class in the backgrounds, and is not among the judges
 
 
-def score(pets: Path, naming: str, **settings: Any) -> tuple[np.ndarray, int]:
-    """Each photo's IoU, and the number of misses."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in (pets / "images").glob("*.jpg"):
-            folder = Path(scratch, "photos", NAMINGS[naming](path.stem))
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, folder / path.name)
-        store = build_store(open_photos(Path(scratch, "photos"), None), Path(scratch, "store"), **settings)
-        scores = np.zeros(len(store))
-        for index in range(len(store)):
-            if (mask := (scene := store[index]).mask) is not None:
-                trimap = Image.open(pets / "annotations" / "trimaps" / f"{Path(scene.key).stem}.png")
-                truth = np.asarray(trimap.resize(mask.shape[::-1], Image.Resampling.NEAREST))
-                scores[index] = iou(mask & (truth != 3), truth == 1)
-        return scores, int(store.counts()["missed"].sum())
+def scored_scenes(labelled: Sequence[Labelled], folder: Path, preset: str) -> pd.DataFrame:
+    """Builds a store in ``folder``, and returns its table with each scene's ``iou`` and the build's ``seconds``."""
+    photos = as_photos(labelled, folder / "photos")
+    started = time.perf_counter()
+    store = build_store(photos, folder / preset, preset=preset)
+    seconds = (time.perf_counter() - started) / len(store)
+    return store.table().assign(iou=ious(labelled, store), seconds=seconds)
+
+
+def summary(scenes: pd.DataFrame) -> dict[str, Any]:
+    is_wrong = scenes.iou < 0.5
+    cut_out = scenes.miss.isna()
+    has_both = is_wrong[cut_out].nunique() == 2
+    return {
+        "photos": len(scenes),
+        "wrong": is_wrong.mean(),
+        "of them missed": (~cut_out).sum(),
+        "mean doubt": scenes.doubt.mean(),
+        "doubt's AUROC": roc_auc_score(is_wrong[cut_out], scenes.doubt[cut_out]) if has_both else np.nan,
+        "mean IoU": scenes.iou.mean(),
+        "s a photo": scenes.seconds.mean(),
+    }
+
+
+def backgrounds(store: SceneStore) -> dict[str, float]:
+    """Returns the outsider's mean probability of the class, and the share of the photos whose background is used."""
+    evidence = class_evidence(store, load_classifier(OUTSIDER), None)
+    used = np.flatnonzero(allowed_backgrounds(store, Recombination(), left_out=np.empty(0, int)))
+    return {
+        "in the photos": evidence.original.mean(),
+        "in all backgrounds": evidence.background.mean(),
+        "in those that are used": evidence.background[used].mean(),
+        "used": len(used) / len(store),
+    }
+
+
+def without_their_object(data: Path, half: str) -> list[Labelled]:
+    """Returns every fourth photo of Caltech and of the pets, under the name of a class of the other."""
+    things, pets = (labelled_half(data, name, half) for name in ("caltech", "pets"))
+    pairs = zip(things[::4], pets, strict=False)
+    swapped = [(replace(a, class_name=b.class_name), replace(b, class_name=a.class_name)) for a, b in pairs]
+    return [photo for pair in swapped for photo in pair]
+
+
+def main(data: Path, half: str, scratch: Path) -> None:
+    for preset in PRESETS:  # so that no timed build pays for a download or an import
+        scored_scenes(labelled_half(data, "pets", half)[:1], scratch / "first", preset)
+    scenes = {
+        (name, preset): scored_scenes(labelled_half(data, name, half), scratch / name, preset)
+        for name in SETS
+        for preset in PRESETS
+    }
+    scenes |= {("all", preset): pd.concat([scenes[name, preset] for name in SETS]) for preset in PRESETS}
+    masks = pd.DataFrame({row: summary(table) for row, table in scenes.items()}).T
+    of_fast, of_careful = (masks.xs(preset, level=1)[["wrong", "s a photo"]] for preset in PRESETS)
+    evidence = pd.DataFrame({preset: backgrounds(SceneStore(scratch / "imagenet" / preset)) for preset in PRESETS})
+    absent = without_their_object(data, half)
+    misses = {preset: scored_scenes(absent, scratch / "absent", preset).miss.notna().sum() for preset in PRESETS}
+
+    print(f"\nMasks\n{masks.round(3).to_string()}")
+    print(f"\ncareful as a multiple of fast\n{(of_careful / of_fast).round(2).to_string()}")
+    print(f"\nClass evidence on ImageNet, by {OUTSIDER}\n{evidence.T.round(3).to_string()}")
+    print(f"\nMisses among {len(absent)} photos without their object\n{pd.Series(misses).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
-    changes = {name: parse_yaml(text, name) for name, _, text in (word.partition("=") for word in sys.argv[2:])}
-    for naming in NAMINGS:
-        started = time.perf_counter()
-        scores, misses = score(Path(sys.argv[1]), naming, **changes)
-        print(
-            f"named by {naming}: mean IoU {scores.mean():.3f}, median {np.median(scores):.3f}, "
-            f"{(scores < 0.5).sum()} of {len(scores)} below 0.5, {misses} missed, "
-            f"{(time.perf_counter() - started) / len(scores):.2f} s a photo"
-        )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--half", choices=HALVES, default="report")
+    parser.add_argument("--training", type=Path, metavar="OUT")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        main(arguments.data, arguments.half, Path(folder))
+    if arguments.training:
+        print(f"\nA small CNN\n{training_table(arguments.data, arguments.training).to_string()}")

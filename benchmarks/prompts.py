@@ -1,9 +1,10 @@
 """Specific against general prompts, and one candidate against three, with the ``fast`` preset.
 
-    python benchmarks/prompts.py PETS PHOTOS
+    python benchmarks/prompts.py DATA PHOTOS
 
-PETS is as for masks.py; its classes are the breeds, each a type of cat or dog, and those a type of animal. PHOTOS holds
-folders of ImageNet classes. The class evidence left in its backgrounds is ResNet-50's, which is not among the judges.
+DATA is the folder that ``labelled_objects.py`` reads; its pets are named by breed, each a type of cat or dog, and
+those a type of animal. PHOTOS holds folders of ImageNet classes. The class evidence left in their backgrounds is
+ResNet-50's, which is not among the judges.
 """
 
 import sys
@@ -14,20 +15,22 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from masks import NAMINGS, score
+from labelled_objects import as_photos, ious, whole_set
 
 from nbsupport import build_store, load_classifier, open_photos
 from nbsupport.measure import class_evidence
 
 
-def main(pets: Path, photos: Path) -> None:
-    stems = [path.stem for path in (pets / "images").glob("*.jpg")]
-    lineages = {NAMINGS["breed"](stem): [NAMINGS["species"](stem), "animal"] for stem in stems}
+def main(data: Path, photos: Path) -> None:
+    pets = list(whole_set(data, "pets"))
+    # The data set writes the breeds of cats with a capital.
+    lineages = {pet.class_name: ["cat" if pet.class_name[0].isupper() else "dog", "animal"] for pet in pets}
     model, rows = load_classifier("resnet50.a1_in1k"), {}
     for candidates, prompt in product((1, 3), ("specific", "general")):
         settings: dict[str, Any] = {"prompt": prompt, "candidates": candidates}
-        overlaps, _ = score(pets, "breed", prompts=lineages, **settings)
         with tempfile.TemporaryDirectory() as scratch:
+            pet_photos = as_photos(pets, Path(scratch, "pets"))
+            overlaps = ious(pets, build_store(pet_photos, Path(scratch, "pet_store"), prompts=lineages, **settings))
             started = time.perf_counter()
             store = build_store(open_photos(photos, None), Path(scratch, "store"), **settings)
             seconds = time.perf_counter() - started
