@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional as F
 
-from nbsupport import load_classifier
+from nbsupport import LLB, load_classifier
 
 BRANCH = {"objects": 12, "blocks": 3}
 
@@ -21,6 +21,14 @@ def tiny_vit(classes="abcde", name="vit_tiny_patch16_224", **arguments):
     torch.manual_seed(0)
     shape = {"embed_dim": 24, "depth": 3, "num_heads": 2, "patch_size": 8} | arguments
     return shaken(load_classifier(name, pretrained=False, classes=list(classes), size=32, **shape))
+
+
+def explorable(classes, **settings):
+    """An LLB model with 4 x 4 patches, whose branch has enough say to fix some answers and break others."""
+    model = LLB(tiny_vit(classes), alpha=0.4, **BRANCH | {"objects": 40} | settings)
+    for seed in (21, 22, 23):
+        shaken(model.branch, seed)
+    return model
 
 
 def linear(x, weights, name):

@@ -62,8 +62,11 @@ class Branch(nn.Module):
         """Returns each patch as its mixture of the objects' learned vectors: [B, P, O] to [B, P, D]."""
         return assignment @ self.table
 
-    def forward(self, tokens: Tensor, with_patches: bool = False) -> BranchOutput:
-        """``tokens`` is the tap, [B, prefix + P, D]. The class and register tokens take part only in the entry."""
+    def forward(self, tokens: Tensor, with_patches: bool = False, attention_bias: Tensor | None = None) -> BranchOutput:
+        """``tokens`` is the tap, [B, prefix + P, D]. The class and register tokens take part only in the entry.
+
+        ``attention_bias``, [B, 1, 1, 1 + P], is added to each token's attention scores in the stock ``blocks``.
+        """
         patches = self.entry(tokens)[:, -self.patches :]
         assignment = None
         if self.settings.disconnect:
@@ -74,12 +77,13 @@ class Branch(nn.Module):
         if self.settings.positions:
             x = x + self.positions
         if with_patches or type(self) is not Branch:  # the shortcut below knows only the stock block
+            assert attention_bias is None
             x = self.blocks(x)
         else:
             *earlier_blocks, last_block = self.blocks
             for block in earlier_blocks:
-                x = block(x)
-            x = _first_row(last_block, x)
+                x = block(x) if attention_bias is None else block(x, attn_mask=attention_bias)
+            x = _first_row(last_block, x, attention_bias)
         x = self.norm(x)
 
         return BranchOutput(
@@ -91,7 +95,7 @@ class Branch(nn.Module):
         )
 
 
-def _first_row(block: Any, x: Tensor) -> Tensor:
+def _first_row(block: Any, x: Tensor, attention_bias: Tensor | None = None) -> Tensor:
     """Returns ``block(x)[:, :1]``. The other rows give only keys and values, which saves five sixths of the work."""
     attention = block.attn
     weight, bias = attention.qkv.weight, attention.qkv.bias
@@ -103,6 +107,6 @@ def _first_row(block: Any, x: Tensor) -> Tensor:
     normed = block.norm1(x)
     query = F.linear(normed[:, :1], weight[:width], bias[:width])
     key, value = F.linear(normed, weight[width:], bias[width:]).chunk(2, dim=-1)
-    attended = F.scaled_dot_product_attention(split_heads(query), split_heads(key), split_heads(value))
+    attended = F.scaled_dot_product_attention(split_heads(query), split_heads(key), split_heads(value), attention_bias)
     row = x[:, :1] + attention.proj(attended.transpose(1, 2).flatten(2))
     return row + block.mlp(block.norm2(row))

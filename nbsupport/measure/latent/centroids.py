@@ -42,6 +42,11 @@ class Centroids:
         """Returns the entry of :attr:`distances` for two classes."""
         return self.distances[self.classes.index(first), self.classes.index(second)]
 
+    def nearest(self, name: str, count: int = 3) -> pd.Series:
+        """Returns the :attr:`distances` from a class to the others that are nearest to it, by their names."""
+        distances = pd.Series(self.distances[self.classes.index(name)], self.classes)
+        return distances.drop(name).nsmallest(count)
+
     @cached_property
     def points(self) -> np.ndarray:
         """The classes' places in a t-SNE map, [classes, 2]."""

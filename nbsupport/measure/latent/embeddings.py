@@ -103,7 +103,7 @@ def pair_maps(index: ObjectIndex, pairs: pd.DataFrame, each: int = 50) -> pd.Dat
     dots = answers.assign(
         pair=[labels.index(label) // 2 for label in answers.label],
         member=[labels.index(label) % 2 for label in answers.label],
-        fixed=(answers.backbone != answers.label) & (answers.mixture == answers.label),
+        fixed=index.outcomes().fixed.to_numpy()[rows],
     )
     spaces = {"visual": index.features(rows, visual=True), "non-visual": index.features(rows, visual=False)}
     return _panels(spaces, dots)

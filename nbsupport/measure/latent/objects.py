@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -15,9 +14,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nbsupport.llb.loss import mix
+from nbsupport.measure.latent.explanations import Explanation, ObjectMap
 from nbsupport.models import LLB
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
@@ -29,20 +28,6 @@ from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
 from nbsupport.train.unseen import seen_photos
 
 _MASKS_AT_ONCE = 256
-
-
-@dataclass(frozen=True)
-class ObjectMap:
-    """One photo as the model saw it. ``objects`` is [side, side]: each patch's most probable object."""
-
-    image: Image.Image
-    objects: np.ndarray
-    visual_logits: Tensor
-    branch_logits: Tensor
-
-    def probabilities(self, alpha: float) -> Tensor:
-        """Returns the mixture's probability of each class."""
-        return mix(self.visual_logits, self.branch_logits, alpha).exp()
 
 
 def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
@@ -102,6 +87,7 @@ class ObjectIndex:
         self._object_count = model.branch.settings.objects
         self._side = math.isqrt(model.branch.patches)
         self._image = lru_cache(256)(self._read_image)
+        self._answers = lru_cache(32)(self._mix_answers)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -112,10 +98,13 @@ class ObjectIndex:
     def __getitem__(self, row: int) -> ObjectMap:
         return ObjectMap(
             image=self._image(row),
-            objects=np.array(self._objects[row]).reshape(self._side, self._side),
+            objects=self._objects_of(row),
             visual_logits=torch.tensor(self._rows["visual_logits"][row]),
             branch_logits=torch.tensor(self._rows["branch_logits"][row]),
         )
+
+    def _objects_of(self, row: int) -> np.ndarray:
+        return np.array(self._objects[row]).reshape(self._side, self._side)
 
     def _read_image(self, row: int) -> Image.Image:
         photo, _ = self.photos[self._rows["index"].item(row)]
@@ -125,20 +114,16 @@ class ObjectIndex:
         """Returns the final features of some rows, [rows, D]: the backbone's if ``visual``, and else the branch's."""
         return self._rows["visual_features" if visual else "features"][rows]
 
-    @torch.no_grad()
     def look_at(self, image: Image.Image) -> ObjectMap:
         """Returns the map of a photo that is not in the index, which costs one pass of the model."""
-        model = self.model
-        tap = model.network.tap
-        pixels = model.normalise(model.preprocessing(image)[None].to(model.device) / 255)
-        visual = run_whole(model.network.backbone, pixels, [tap])
-        output = model.branch(visual.tokens[tap])
-        return ObjectMap(
-            image=model.preprocessing.crop(image),
-            objects=output.assignment.argmax(-1).view(self._side, self._side).cpu().numpy(),
-            visual_logits=visual.logits[0].cpu(),
-            branch_logits=output.logits[0].cpu(),
-        )
+        return self.explain(image).map
+
+    def explain(self, photo: int | Image.Image) -> Explanation:
+        """Returns what each object does for the answer to a row or to any photo, which costs one pass of the model."""
+        if isinstance(photo, Image.Image):
+            return Explanation(self.model, photo)
+        image, label = self.photos[self._rows["index"].item(photo)]
+        return Explanation(self.model, image, label, self._objects_of(photo))
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -147,6 +132,27 @@ class ObjectIndex:
         for piece in self._rows.pieces():
             np.add.at(counts, (self.labels[piece, None], self._objects[piece]), 1)
         return counts
+
+    def typical_objects(self, labels: Sequence[int]) -> dict[int, int]:
+        """Returns the class, among ``labels``, of each object that is typical of one.
+
+        A class's typical objects are its most frequent ones, up to half of its patches, of those that no other of
+        these classes uses more.
+        """
+        counts = self.counts[list(labels)]
+        shares = counts / counts.sum(1, keepdims=True).clip(1)
+        typical = {}
+        for place, label in enumerate(labels):
+            own_shares = np.where(shares.argmax(0) == place, shares[place], 0)
+            ranked = np.argsort(-own_shares, kind="stable")[: np.count_nonzero(own_shares)]
+            enough = np.searchsorted(own_shares[ranked].cumsum(), 0.5) + 1
+            typical.update(dict.fromkeys(ranked[:enough].tolist(), label))
+        return typical
+
+    def classes_of(self, number: int) -> pd.Series:
+        """Returns each class's share of an object's patches, by label, the largest first, if it has any."""
+        counts = pd.Series(self.counts[:, number])
+        return (counts[counts > 0] / counts.sum()).sort_values(ascending=False, kind="stable")
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -231,16 +237,45 @@ class ObjectIndex:
             tiles.append((row, self._image(row).crop(box)))
         return tiles
 
-    @cached_property
+    @property
     def predictions(self) -> pd.DataFrame:
-        """A row per photo: the backbone's answer, the mixture's, and its label."""
-        answers = []
+        """A row per photo: the backbone's answer, the mixture's at the model's alpha, and its label."""
+        return self._answers(self.model.alpha)
+
+    @cached_property
+    def _answers_alone(self) -> tuple[np.ndarray, np.ndarray]:
+        """The backbone's answer to each photo, and the branch's."""
+
+        def best(logits: np.ndarray) -> np.ndarray:
+            return np.concatenate([np.asarray(logits[piece]).argmax(1) for piece in self._rows.pieces()])
+
+        return best(self._rows["visual_logits"]), best(self._rows["branch_logits"])
+
+    def _mix_answers(self, alpha: float) -> pd.DataFrame:
+        backbone, branch = self._answers_alone
+        mixture = backbone.copy()  # where both agree, so does any mixture of them
         for piece in self._rows.pieces():
-            visual = torch.tensor(self._rows["visual_logits"][piece])
-            branch = torch.tensor(self._rows["branch_logits"][piece])
-            mixture = mix(visual, branch, self.model.alpha)
-            answers.append(torch.stack([visual.argmax(1), mixture.argmax(1)], dim=1))
-        return pd.DataFrame(torch.cat(answers).numpy(), columns=["backbone", "mixture"]).assign(label=self.labels)
+            disputed = piece.start + np.flatnonzero(backbone[piece] != branch[piece])
+            visual_logits = torch.tensor(self._rows["visual_logits"][disputed])
+            branch_logits = torch.tensor(self._rows["branch_logits"][disputed])
+            mixture[disputed] = mix(visual_logits, branch_logits, alpha).argmax(1).numpy()
+        return pd.DataFrame({"backbone": backbone, "mixture": mixture, "label": self.labels})
+
+    def outcomes(self, alpha: float | None = None) -> pd.DataFrame:
+        """Returns a row per photo: whether the mixture is ``wrong``, and whether it is ``fixed`` or ``broken``.
+
+        ``alpha`` is the model's by default.
+        """
+        answers = self._answers(self.model.alpha if alpha is None else alpha)
+        was_right = answers.backbone == answers.label
+        is_right = answers.mixture == answers.label
+        return pd.DataFrame({"wrong": ~is_right, "fixed": is_right & ~was_right, "broken": was_right & ~is_right})
+
+    def mistakes(self) -> pd.DataFrame:
+        """Returns how many ``photos`` of a ``label`` the ``backbone`` took for each other class, the most first."""
+        wrong = self.predictions.query("backbone != label")
+        counts = wrong.groupby(["label", "backbone"]).size().reset_index(name="photos")
+        return counts.sort_values("photos", ascending=False, kind="stable", ignore_index=True)
 
     def confused_pairs(self, count: int = 5) -> pd.DataFrame:
         """Returns the pairs of classes that the backbone confuses most, with its mistakes and the ``mixture``'s.
