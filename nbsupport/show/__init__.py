@@ -12,9 +12,11 @@ from nbsupport.show.biases import (
     size_curves,
 )
 from nbsupport.show.curves import LiveCurves
+from nbsupport.show.explanations import explanation_figure
 from nbsupport.show.explorer import object_explorer
 from nbsupport.show.exports import as_markdown, save_tables
 from nbsupport.show.llb_results import sweep_curves
+from nbsupport.show.map_explorers import centroid_explorer, pair_explorer
 from nbsupport.show.maps import centroid_maps, changed_photos, class_photos, pair_panels, patch_panels
 from nbsupport.show.objects import class_histograms, object_galleries, object_maps, object_statistics
 from nbsupport.show.probes import centre_probe_grids, size_probe_curves
@@ -36,6 +38,7 @@ __all__ = [
     "bias_widget",
     "centre_grids",
     "centre_probe_grids",
+    "centroid_explorer",
     "centroid_maps",
     "changed_photos",
     "class_histograms",
@@ -43,6 +46,7 @@ __all__ = [
     "condition_sheet",
     "contact_sheet",
     "evidence_plot",
+    "explanation_figure",
     "flip_examples",
     "focus_bars",
     "group_dots",
@@ -52,6 +56,7 @@ __all__ = [
     "object_galleries",
     "object_maps",
     "object_statistics",
+    "pair_explorer",
     "pair_panels",
     "patch_panels",
     "position_clouds",

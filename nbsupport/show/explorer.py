@@ -1,164 +1,293 @@
-"""The object-map explorer."""
+"""The explorer of latent objects: what is chosen, and what browser/explorer.js is given to draw."""
 
 import io
-from functools import cache, lru_cache
+from functools import lru_cache
+from time import monotonic
+from typing import Any
 
 import ipywidgets
 import numpy as np
+import traitlets
 
-from nbsupport.measure.latent.objects import ObjectIndex, ObjectMap
+from nbsupport.llb.muting import log_odds
+from nbsupport.measure.latent.explanations import Explanation
+from nbsupport.measure.latent.objects import ObjectIndex
 from nbsupport.photos.names import class_name
-from nbsupport.photos.reader import read_image
+from nbsupport.photos.reader import capped, read_image
 from nbsupport.plumbing.errors import InputError
-from nbsupport.show.canvas import Figure, colour, draw_bars, grid
-from nbsupport.show.objects import draw_object_map, draw_patch
-from nbsupport.show.widgets import Panel, Picture, react
+from nbsupport.show.canvas import Figure
+from nbsupport.show.explanations import counted, crop_note, explanation_figure, verdict
+from nbsupport.show.widgets import Interactive, Panel, inline
 
-_CLASS = "a class"
-_PAIR = "a confused pair"
-_UPLOAD = "my photo"
+_LARGEST_UPLOAD = 200_000_000  # bytes
+_MOST_MISTAKES = 50  # kinds of them that are offered
+_CLASSES_SHOWN = 5
+_GALLERY_SIZE = 12
+_MEASURING_TURN = 0.03  # seconds, after which a click gets its turn
 
 
 def object_explorer(index: ObjectIndex) -> ipywidgets.Widget:
-    """Returns a widget that shows photos' latent objects. Only an uploaded photo costs a pass of the model."""
-    return _Explorer(index).widget
+    """Returns a widget that shows which latent objects count for and against a photo's answer, and mutes them.
+
+    Opening a photo costs a pass of the model. Nothing in it changes the model.
+    """
+    return Panel([_Explorer(index)])
 
 
-class _Explorer:
+class _Explorer(Interactive):
+    # What the browser draws. Each is empty while there is nothing true to show.
+    choices = traitlets.Dict().tag(sync=True)
+    listing = traitlets.Dict().tag(sync=True)
+    photo = traitlets.Dict().tag(sync=True)
+    answer = traitlets.Dict().tag(sync=True)
+    effects = traitlets.Dict().tag(sync=True)
+    selection = traitlets.Dict().tag(sync=True)
+
     def __init__(self, index: ObjectIndex) -> None:
+        of_photos = [self.choose_list, self.go_to, self.open_row, self.receive_piece, self.open_upload]
+        of_objects = [self.select, self.mute, self.unmute_all, self.explain_class, self.set_alpha, self.measure]
+        super().__init__("explorer.js", of_photos + of_objects)
         self.index = index
         self.names = [class_name(name) for name in index.classes]
-        classes = [(self.names[label], label) for label in np.unique(index.labels).tolist()]
-        pairs = [
-            (f"{self.names[first]} / {self.names[second]} ({count})", (first, second))
-            for first, second, count, _ in index.confused_pairs(20).values
-        ]
-        self.source = ipywidgets.ToggleButtons(options=[_CLASS, _PAIR, _UPLOAD] if pairs else [_CLASS, _UPLOAD])
-        self.label = ipywidgets.Dropdown(options=classes, description="class")
-        self.pair = ipywidgets.Dropdown(options=pairs, description="pair")
-        self.upload = ipywidgets.FileUpload(accept="image/*", description="Upload")
-        self.number = ipywidgets.IntSlider(1, 1, 1, description="photo", continuous_update=False)
-        self.object = ipywidgets.Dropdown(description="object")
-        self.alpha = ipywidgets.FloatSlider(
-            index.model.alpha, min=0, max=1, step=0.05, description="alpha", continuous_update=False
-        )
-        self.maps = Picture()
-        self.answers = Picture()
-        self.gallery = Picture()
-        self._map_of_upload = lru_cache(1)(self._look_at)
-        self._gallery_png = cache(lambda number: self._gallery_figure(number)._repr_png_())
-        self._drawn: object = None  # what the maps and the gallery show
+        self.alpha = index.model.alpha
 
-        status = ipywidgets.HTML()
-        photo_controls = [self.label, self.pair, self.upload, self.number]
-        react([self.source, *photo_controls, self.object, self.alpha], self._update, status)
-        self.widget = Panel(
-            [
-                ipywidgets.HBox([self.source]),
-                ipywidgets.HBox(photo_controls),
-                ipywidgets.HBox([self.object, self.alpha]),
-                status,
-                ipywidgets.HBox([self.maps, self.answers], layout={"flex_flow": "row wrap"}),
-                self.gallery,
-            ]
-        )
+        # The list that is leafed through, and the place in it.
+        self.outcome = "all"
+        self.among: list[int] = []  # nothing, a true class, or a true class and the backbone's answer
+        self.place = 0
 
-    def _look_at(self, name: str, content: bytes) -> ObjectMap:
-        return self.index.look_at(read_image(name, io.BytesIO(content)))
+        # The open photo.
+        self.row: int | None = None  # None for an upload
+        self.explanation: Explanation | None = None
+        self.muted: tuple[int, ...] = ()
+        self.chosen_class: int | None = None
 
-    def _update(self) -> str:
-        self._show_controls_of_source()
-        pictures = (self.maps, self.answers, self.gallery)
-        for picture in pictures:
-            picture.layout.visibility = "hidden"  # until there is something to show in place of the last photo
-        maps = self._uploaded_map() if self.source.value == _UPLOAD else self._indexed_maps()
-        self._offer_objects_of(maps)
-        number = self.object.value
-        to_draw = (number, [(key, object_map.objects.tobytes()) for key, object_map in maps.items()])
-        if to_draw != self._drawn:
-            self.maps.show(self._maps_figure(maps, number))
-            self.gallery.value = self._gallery_png(number)
-            self._drawn = to_draw
-        alpha = self.alpha.value
-        self.answers.show(self._answers_figure(maps, alpha))
-        for picture in pictures:
-            picture.layout.visibility = None
-        verdicts = []
-        for key, object_map in maps.items():
-            probability, label = object_map.probabilities(alpha).max(0)
-            verdicts.append(f"{key} is {self.names[label]}, {probability:.1%}")
-        return f"At alpha {alpha:.2f}: {'; '.join(verdicts)}. {self._describe(number)}"
+        self._upload = bytearray()
+        self._object_view = lru_cache(256)(self._describe_object)
+        self.choices = self._choices()
+        self.act("go_to", 0)
 
-    def _show_controls_of_source(self) -> None:
-        sources_of = {self.label: [_CLASS], self.pair: [_PAIR], self.upload: [_UPLOAD], self.number: [_CLASS, _PAIR]}
-        for control, sources in sources_of.items():
-            control.layout.display = None if self.source.value in sources else "none"
+    def still(self) -> Figure | None:
+        return explanation_figure(self.explanation) if self.explanation else None
 
-    def _uploaded_map(self) -> dict[str, ObjectMap]:
-        if not self.upload.value:
-            raise InputError("Upload a photo.")
-        file = self.upload.value[0]
-        return {file["name"]: self._map_of_upload(file["name"], bytes(file["content"]))}
+    # Choosing a photo
 
-    def _indexed_maps(self) -> dict[str, ObjectMap]:
-        """Returns the chosen photo of the class, or of each class of the pair, by its key."""
-        is_pair = self.source.value == _PAIR
-        labels = self.pair.value if is_pair else [self.label.value]
-        predictions = self.index.predictions
-        rows_of_classes = []
-        for label in labels:
-            of_class = predictions[predictions.label == label]
-            rows = of_class.index
-            if is_pair:  # the backbone's mistakes come first
-                is_right = (of_class.backbone == label).to_numpy()
-                rows = rows[np.argsort(is_right, kind="stable")]
-            rows_of_classes.append(rows)
-        self.number.max = max(map(len, rows_of_classes))
-        chosen = [int(rows[(self.number.value - 1) % len(rows)]) for rows in rows_of_classes]
-        return {self.index.key(row): self.index[row] for row in chosen}
+    def choose_list(self, outcome: str, among: list[int]) -> None:
+        """Opens the first photo with this outcome among these, or the first of all of them if none has it."""
+        self.among = among
+        self.outcome = outcome if len(self._lists()[outcome]) else "all"
+        self.go_to(0)
 
-    def _offer_objects_of(self, maps: dict[str, ObjectMap]) -> None:
-        """Lists the objects of these photos, the most frequent first, and keeps the choice if it is among them."""
-        numbers, counts = np.unique([object_map.objects for object_map in maps.values()], return_counts=True)
-        order = np.argsort(-counts, kind="stable")
-        options = [(f"{numbers[i]} ({counts[i]} patches)", int(numbers[i])) for i in order]
-        if list(self.object.options) != options:
-            chosen = self.object.value
-            self.object.options = options
-            self.object.value = chosen if chosen in numbers.tolist() else int(numbers[order[0]])
+    def go_to(self, place: int) -> None:
+        rows = self._lists()[self.outcome]
+        if len(rows):
+            self.place = place % len(rows)
+            self.open_row(int(rows[self.place]))
 
-    def _describe(self, number: int) -> str:
-        if number not in self.index.table.index:
-            return f"Object {number} fires in none of the indexed photos."
-        row = self.index.table.loc[number]
-        text = f"Object {number} has {row.patches:,} patches"
-        if not np.isnan(row.foreground):
-            text += f", {row.foreground:.0%} on foregrounds (all patches: {self.index.foreground_area:.0%})"
-        return f"{text}."
+    def open_row(self, row: int, selected: int | None = None) -> None:
+        self._close(row)
+        self._open(self.index.key(row), self.index.explain(row), selected)
 
-    def _maps_figure(self, maps: dict[str, ObjectMap], number: int) -> Figure:
-        figure, (axes,) = grid(1, len(maps), 4)
-        for axis, (key, object_map) in zip(axes, maps.items(), strict=True):
-            draw_object_map(axis, object_map, {number: colour(1)}, key, 4)
-        return figure
+    def receive_piece(self, start: int, piece: memoryview) -> None:
+        """Takes a part of an upload. Jupyter's server closes the connection on a message of more than 10 MB."""
+        if start == 0:
+            self._close(row=None)
+        self._upload[start:] = piece
 
-    def _answers_figure(self, maps: dict[str, ObjectMap], alpha: float) -> Figure:
-        figure = Figure(2.7, 2.2 * len(maps))
-        axes = figure.subplots(len(maps), squeeze=False)
-        for axis, (key, object_map) in zip(axes.flat, maps.items(), strict=True):
-            top = object_map.probabilities(alpha).topk(min(4, len(self.names)))
-            draw_bars(axis, [self.names[label] for label in top.indices], top.values.tolist(), key[-24:])
-        return figure
+    def open_upload(self, name: str, size: int) -> None:
+        content, self._upload = self._upload, bytearray()
+        self._close(row=None)
+        if size > _LARGEST_UPLOAD:
+            raise InputError(f"{name} has {size / 1e6:,.0f} MB, past the limit of {_LARGEST_UPLOAD / 1e6:.0f} MB.")
+        if len(content) != size:
+            raise InputError(f"Only {len(content):,} of the {size:,} bytes of {name} arrived. Upload it again.")
+        self._open(name, self.index.explain(read_image(name, io.BytesIO(content))))
 
-    def _gallery_figure(self, number: int) -> Figure:
-        figure = Figure(9.5, 2.5)
-        patches, classes = figure.subfigures(1, 2, width_ratios=[5, 2], squeeze=False).flat
-        axes = patches.subplots(2, 6, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
-        for axis, (_, patch) in zip(axes.flat, self.index.gallery(number, 12), strict=False):
-            draw_patch(axis, patch)
-        patches.suptitle(f"patches of object {number}", fontsize=9)
-        counts = self.index.counts[:, number]
-        top_labels = np.argsort(-counts, kind="stable")[:5]
-        shares = counts[top_labels] / max(counts.sum(), 1)
-        draw_bars(classes.subplots(), [self.names[label] for label in top_labels], shares.tolist(), "its classes")
-        return figure
+    def _close(self, row: int | None) -> None:
+        """Takes the last photo's answer away, so that it cannot pass for that of one which then fails to open."""
+        self.row = row
+        self.explanation = None
+        self.muted = ()
+        self.chosen_class = None
+        with self.hold_sync():
+            self.listing = self._listing()
+            self.photo = self.answer = self.effects = self.selection = {}
+
+    def _open(self, name: str, explanation: Explanation, selected: int | None = None) -> None:
+        """Shows the photo and its answer at once, and then what takes longer."""
+        self.explanation = explanation
+        with self.hold_sync():
+            self.photo = {
+                "name": name,
+                "image": inline(explanation.map.image),
+                "objects": explanation.map.objects.tolist(),
+                "whole": inline(capped(explanation.photo, 160)),
+                "seen": explanation.seen,
+                "crop": crop_note(explanation),
+                "warning": self._warning(explanation),
+            }
+            self._show_answer(explanation)
+        self._show_effects(explanation)
+        self.select(self.effects["rows"][0]["object"] if selected is None else selected)
+
+    def _warning(self, explanation: Explanation) -> str:
+        if not explanation.can_mute:
+            return "This branch cannot mute objects: its forward does not pass fewer patches through self.blocks."
+        if self.row is not None and not explanation.map.agrees_with(self.index[self.row]):
+            return (
+                "The lists and galleries hold another answer to this photo. Either 16 bits decided a close call, or "
+                "the model has changed since the index was built."
+            )
+        return ""
+
+    def _choices(self) -> dict[str, Any]:
+        classes = sorted(np.unique(self.index.labels).tolist(), key=lambda label: self.names[label].casefold())
+        mistakes = []
+        for true, said, count in self.index.mistakes().head(_MOST_MISTAKES).to_numpy().tolist():
+            text = f"{self.names[true]} taken for {self.names[said]}: {counted(count, 'photo')}"
+            mistakes.append({"among": [true, said], "text": text})
+        return {
+            "classes": [{"among": [label], "text": self.names[label]} for label in classes],
+            "mistakes": mistakes,
+            "objects": self.index.model.branch.settings.objects,
+            "largest_upload": _LARGEST_UPLOAD,
+        }
+
+    def _lists(self) -> dict[str, np.ndarray]:
+        """Returns the rows with each outcome at this alpha, among the chosen photos."""
+        answers = self.index.predictions
+        is_among = np.ones(len(answers), bool)
+        for column, wanted in zip([answers.label, answers.backbone], self.among, strict=False):
+            is_among &= column.to_numpy() == wanted
+        outcomes = {"all": True, **self.index.outcomes(self.alpha)}
+        return {outcome: np.flatnonzero(is_among & has_it) for outcome, has_it in outcomes.items()}
+
+    def _listing(self) -> dict[str, Any]:
+        lists = self._lists()
+        rows = lists[self.outcome].tolist()
+        is_listed = self.row in rows
+        self.place = rows.index(self.row) if is_listed else min(self.place, max(len(rows) - 1, 0))
+        return {
+            "counts": {outcome: len(rows) for outcome, rows in lists.items()},
+            "outcome": self.outcome,
+            "among": self.among,
+            "place": self.place,
+            "is_listed": is_listed,
+            "alpha": self.alpha,
+        }
+
+    # The answer
+
+    def set_alpha(self, alpha: float) -> None:
+        self.alpha = alpha
+        self._refresh()
+        self.listing = self._listing()
+
+    def explain_class(self, label: int) -> None:
+        self.chosen_class = label
+        self._refresh()
+
+    def mute(self, number: int, is_muted: bool) -> None:
+        if self.explanation and number in self.explanation.map.objects:
+            others = tuple(other for other in self.muted if other != number)
+            muted = (*others, number) if is_muted else others
+            self.explanation.muted(muted)  # first, since it may be refused
+            self.muted = muted
+            self._refresh()
+
+    def unmute_all(self) -> None:
+        self.muted = ()
+        self._refresh()
+
+    def measure(self) -> None:
+        """Replaces some estimates by measurements. The browser asks for this while it has nothing else to ask."""
+        if self.explanation is None or not self.explanation.can_mute:
+            return
+        label = self._explained_class(self.explanation)
+        started = monotonic()
+        while not self.explanation.effects(label, measure=1).measured.all():
+            if monotonic() - started > _MEASURING_TURN:
+                break
+        self._show_effects(self.explanation)
+
+    def _refresh(self) -> None:
+        if self.explanation:
+            with self.hold_sync():
+                self._show_answer(self.explanation)
+                self._show_effects(self.explanation)
+
+    def _explained_class(self, explanation: Explanation) -> int:
+        answer = int(explanation.map.probabilities(self.alpha).argmax())
+        return answer if self.chosen_class is None else self.chosen_class
+
+    def _show_answer(self, explanation: Explanation) -> None:
+        whole = explanation.map
+        muted = explanation.muted(self.muted)
+        alphas = [1, 0, self.alpha]  # the backbone, the branch and the mixture
+        before = np.stack([whole.probabilities(alpha).numpy() for alpha in alphas], axis=1)
+        after = np.stack([muted.probabilities(alpha).numpy() for alpha in alphas], axis=1)
+        explained = self._explained_class(explanation)
+        ranked = np.argsort(-before[:, -1], kind="stable").tolist()
+        answers = after.argmax(0).tolist()
+        wanted = [label for label in (explanation.label, explained, *answers, *ranked) if label is not None]
+        shown = sorted(list(dict.fromkeys(wanted))[:_CLASSES_SHOWN], key=ranked.index)
+
+        muting = ""
+        if self.muted:
+            patches = counted(np.isin(whole.objects, self.muted).sum(), "patch")
+            odds_before, odds_after = (log_odds(each.branch_logits, explained) for each in (whole, muted))
+            muting = f"With {patches} muted, the branch's log-odds go from {odds_before:+.3f} to {odds_after:+.3f}."
+        self.answer = {
+            "verdict": verdict(explanation, self.alpha, self.muted),
+            "is_right": None if explanation.label is None else answers[-1] == explanation.label,
+            "muted": self.muted,
+            "muting": muting,
+            "classes": [
+                {
+                    "label": label,
+                    "name": self.names[label],
+                    "is_true": label == explanation.label,
+                    "is_explained": label == explained,
+                    "before": before[label].tolist(),
+                    "after": after[label].tolist(),
+                }
+                for label in shown
+            ],
+        }
+
+    def _show_effects(self, explanation: Explanation) -> None:
+        label = self._explained_class(explanation)
+        table = explanation.effects(label)
+        self.effects = {
+            "name": self.names[label],
+            "can_mute": explanation.can_mute,
+            "rows": table.replace({np.nan: None}).reset_index().to_dict("records"),
+        }
+
+    # The selected object
+
+    def select(self, number: int) -> None:
+        count = self.choices["objects"]
+        if number not in range(count):
+            raise InputError(f"There is no object {number}. They are numbered from 0 to {count - 1}.")
+        self.selection = self._object_view(number)
+
+    def _describe_object(self, number: int) -> dict[str, Any]:
+        index = self.index
+        text = f"In none of the {len(index):,} indexed photos."
+        if number in index.table.index:
+            row = index.table.loc[number]
+            text = f"In all {len(index):,} indexed photos together: {counted(row.patches, 'patch')}"
+            if not np.isnan(row.foreground):
+                text += f", {row.foreground:.0%} on foregrounds (of all patches: {index.foreground_area:.0%})"
+            text += "."
+        shares = index.classes_of(number).head(_CLASSES_SHOWN)
+        return {
+            "object": number,
+            "text": text,
+            "classes": [{"name": self.names[label], "share": share} for label, share in shares.items()],
+            "gallery": [
+                {"row": row, "key": index.key(row), "name": self.names[index.labels[row]], "image": inline(tile)}
+                for row, tile in index.gallery(number, _GALLERY_SIZE)
+            ],
+        }

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from nbsupport.measure.latent.centroids import Centroids
 from nbsupport.measure.latent.objects import ObjectIndex
@@ -14,7 +16,7 @@ from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 
 _MARKERS = "o^sDvP"
 _MOST_NAMED = 30  # a map of more classes is crowded, and names only those in a zoom
-_NAMED_IN_ZOOM = 12
+_NAMED_IN_ZOOM = 12  # as many names as a map has room for. More classes get numbers, and a key
 
 
 def _maps(count: int, side: float) -> tuple[Figure, list[Axes]]:
@@ -32,10 +34,14 @@ def _state_projection(axis: Axes, note: str) -> None:
 
 def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]) -> Figure:
     """Returns a map per model, with the same classes marked in each. Under a crowded map is a zoom on the first."""
-    is_crowded = any(len(of_model.classes) > _MOST_NAMED for of_model in centroids.values())
-    figure = Figure(max(3.8 * len(centroids), 6), 7.7 if is_crowded else 4.3)
+    classes = sorted({name for of_model in centroids.values() for name in of_model.classes})
+    is_crowded = len(classes) > _MOST_NAMED
+    has_key = not is_crowded and len(classes) > _NAMED_IN_ZOOM
+    texts = {name: str(number) if has_key else class_name(name) for number, name in enumerate(classes, 1)}
+    figure = Figure(max(4.2 * len(centroids), 6), 8.5 if is_crowded else 6 if has_key else 4.7)
     rows = 2 if is_crowded else 1
     axes = figure.subplots(rows, len(centroids), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    to_name = []
     for column, (model, of_model) in zip(axes.T, centroids.items(), strict=True):
         marked = [of_model.classes.index(name) for name in highlighted]
         for axis in column:
@@ -44,22 +50,34 @@ def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]
         if is_crowded:
             named = _zoom(column[1], of_model.points, centre=marked[0])
             column[0].indicate_inset_zoom(column[1], edgecolor="black")
-        _name_points(column[-1], of_model.points[named], [class_name(of_model.classes[place]) for place in named])
+        to_name.append((column[-1], of_model.points, {place: texts[of_model.classes[place]] for place in named}))
         column[0].set_title(plain(model), fontsize=10)
         _state_projection(column[0], of_model.note)
     figure.suptitle(_describe_dots(of_model), fontsize=10)  # all maps are of the same photos
-    handles, labels = axes[0, 0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False, fontsize=8)
+    _add_key(figure, classes if has_key else highlighted, highlighted, is_numbered=has_key)
+    figure.draw_without_rendering()  # names are placed by their size on the page
+    for axis, points, names in to_name:
+        _name_points(axis, points, names)
     return figure
+
+
+def _add_key(figure: Figure, classes: Sequence[str], highlighted: Sequence[str], is_numbered: bool) -> None:
+    colours = {name: colour(number) for number, name in enumerate(highlighted)}
+    dots = [Line2D([], [], ls="", marker="o", color=colours.get(name, "darkgrey")) for name in classes]
+    names = [class_name(name) for name in classes]
+    if is_numbered:
+        names = [f"{number} {name}" for number, name in enumerate(names, 1)]
+    columns = int(figure.get_figwidth() / 1.65)
+    texts = [plain(name, 22) for name in names]
+    figure.legend(dots, texts, loc="outside lower center", ncols=columns, frameon=False, fontsize=8, handletextpad=0)
 
 
 def _draw_centroids(axis: Axes, centroids: Centroids, marked: Sequence[int], is_crowded: bool) -> None:
     x, y = centroids.points.T
     axis.scatter(x, y, s=6 if is_crowded else 30, color="darkgrey", lw=0)
     for number, place in enumerate(marked):
-        name = plain(class_name(centroids.classes[place]))
-        axis.scatter(x[place], y[place], s=45, color=colour(number), label=name)
-    axis.margins(0.04 if is_crowded else 0.2)
+        axis.scatter(x[place], y[place], s=45, color=colour(number))
+    axis.margins(0.04 if is_crowded else 0.12)
 
 
 def _zoom(axis: Axes, points: np.ndarray, centre: int) -> list[int]:
@@ -84,33 +102,24 @@ def _describe_dots(centroids: Centroids) -> str:
     return f"{len(centroids.classes):,} classes; each dot is {dot}"
 
 
-def _name_points(axis: Axes, points: np.ndarray, names: Sequence[str]) -> None:
-    """Writes each name above its point, and higher still, on a thin line, where it would cover another."""
-    low, high = np.transpose([axis.get_xlim(), axis.get_ylim()])
-    written: list[tuple[float, float, float]] = []  # each name's x, y and half width, in shares of the axis
-
-    def covers_another(x: float, y: float, half_width: float) -> bool:
-        for other_x, other_y, other_half_width in written:
-            if abs(x - other_x) < half_width + other_half_width and abs(y - other_y) < 0.04:
-                return True
-        return False
-
-    for place in points[:, 1].argsort():
-        x, y = (points[place] - low) / (high - low)
-        y += 0.02
-        half_width = 0.008 * len(names[place])
-        while covers_another(x, y, half_width):
-            y += 0.01
-        written.append((x, y, half_width))
-        axis.annotate(
-            plain(names[place]),
-            points[place],
-            xytext=(x, y),
-            textcoords="axes fraction",
-            ha="center",
-            fontsize=7,
-            arrowprops={"arrowstyle": "-", "color": "lightgrey", "lw": 0.5, "shrinkA": 0},
-        )
+def _name_points(axis: Axes, points: np.ndarray, names: Mapping[int, str]) -> None:
+    """Writes the names of some points, each on a line to its dot, at the nearest place where it covers nothing."""
+    dots = axis.transData.transform(points)  # in pixels
+    taken = [Bbox([dot - 4, dot + 4]) for dot in dots if axis.bbox.contains(*dot)]
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)  # from straight up
+    for place, name in names.items():
+        text = axis.text(*points[place], plain(name, 20), ha="center", va="center", fontsize=8, in_layout=False)
+        half = text.get_window_extent().size / 2 + 1
+        centres = [dots[place] + way * (half + gap) for gap in range(5, 150, 6) for way in directions]
+        boxes = [Bbox([centre - half, centre + half]) for centre in centres]
+        inside = [box for box in boxes if axis.bbox.contains(*box.p0) and axis.bbox.contains(*box.p1)]
+        box = next((box for box in inside if not box.count_overlaps(taken)), boxes[0])
+        taken.append(box)
+        nearest_edge = dots[place].clip(box.p0, box.p1)
+        centre, end = axis.transData.inverted().transform([box.p0 + half, nearest_edge])
+        text.set_position(centre)
+        axis.add_artist(Line2D(*np.transpose([points[place], end]), color="black", lw=0.5))
 
 
 def class_photos(photos: Photos, classes: Sequence[str], each: int = 2) -> Figure:
@@ -169,9 +178,9 @@ def pair_panels(index: ObjectIndex, maps: pd.DataFrame) -> Figure:
 def changed_photos(index: ObjectIndex, count: int = 6) -> Figure:
     """Returns photos that mixing fixed, and photos that it broke, each with its label and the wrong answer."""
     answers = index.predictions
-    changed = answers[answers.backbone != answers.mixture]
-    fixed = changed[changed.mixture == changed.label]
-    broken = changed[changed.backbone == changed.label]
+    outcomes = index.outcomes()
+    fixed = answers[outcomes.fixed]
+    broken = answers[outcomes.broken]
     if fixed.empty and broken.empty:
         figure = Figure(6, 0.5)
         figure.suptitle(f"At alpha {index.model.alpha:g}, mixing fixes no photo and breaks none.", fontsize=10)

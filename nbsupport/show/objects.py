@@ -1,60 +1,82 @@
 """Latent objects: where they fire, what they look like, and whose they are."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from nbsupport.measure.latent.objects import ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
+from nbsupport.show.explanations import counted
 
 _TINTS = ["#FF3000", "#E8C400", "#E000E0", "#00B8B8"]  # rare in photos, unlike the plots' blue and green
+_DIGIT_INCHES = 0.105  # a digit at 9 points, with room to part one number from the next
+_NUMBERS_ON_A_FINE_GRID = 12
 
 
 def draw_object_map(axis: Axes, object_map: ObjectMap, tints: Mapping[int, str], title: str, inches: float) -> None:
-    """Draws the photo under its grid, with each patch's object number. ``tints`` has a colour for some objects."""
+    """Draws the photo under its grid, with its patches' object numbers. ``tints`` has a colour for some objects."""
     objects = object_map.objects
     side = len(objects)
     overlay = np.zeros((side, side, 4))
     overlay[:] = (0, 0, 0, 0.25)  # so that white numbers can be read on anything
-    for number, tint in tints.items():
-        overlay[objects == number] = to_rgba(tint, 0.6)
+    for (y, x), number in np.ndenumerate(objects):
+        if number in tints:
+            overlay[y, x] = to_rgba(tints[number], 0.5)
     axis.imshow(object_map.image, extent=(0, side, side, 0))
     axis.imshow(overlay, extent=(0, side, side, 0), interpolation="nearest")
     axis.hlines(range(side), 0, side, color="white", lw=0.3)
     axis.vlines(range(side), 0, side, color="white", lw=0.3)
-    digits = max(len(str(objects.max())), 3)
-    size = min(9, 95 * inches / side / digits)
-    for (y, x), number in np.ndenumerate(objects):
-        axis.text(x + 0.5, y + 0.55, str(number), ha="center", va="center", color="white", size=size, in_layout=False)
     axis.set_title(plain(title, 44), fontsize=9)
 
+    patches_per_number = len(str(objects.max())) * _DIGIT_INCHES / (inches / side)
+    all_fit = patches_per_number <= 1
+    places = np.ndindex(objects.shape) if all_fit else _places_of_largest(objects, patches_per_number)
+    box = None if all_fit else {"fc": "black", "alpha": 0.7, "lw": 0, "pad": 1}
+    for y, x in places:
+        text = str(objects[y, x])
+        axis.text(x + 0.5, y + 0.55, text, ha="center", va="center", color="white", size=9, bbox=box, in_layout=False)
 
-def draw_patch(axis: Axes, patch: Image.Image, title: str = "") -> None:
+
+def _places_of_largest(objects: np.ndarray, gap: float) -> list[tuple[int, int]]:
+    """Returns a patch of each of the photo's largest objects, near its middle and ``gap`` patches from the others."""
+    places: list[tuple[int, int]] = []
+    numbers, counts = np.unique(objects, return_counts=True)
+    for number in numbers[np.argsort(-counts, kind="stable")][:_NUMBERS_ON_A_FINE_GRID]:
+        patches = np.argwhere(objects == number)
+        from_the_middle = abs(patches - np.median(patches, axis=0)).sum(1).argsort(kind="stable")
+        for y, x in patches[from_the_middle].tolist():
+            if all(y != other_y or abs(x - other_x) > gap for other_y, other_x in places):
+                places.append((y, x))
+                break
+    return places
+
+
+def draw_patch(axis: Axes, patch: Image.Image) -> None:
     """Draws a tile of a gallery, with a frame around the patch in its middle."""
-    draw(axis, patch, title)
+    draw(axis, patch)
     third = patch.width / 3
     axis.add_patch(Rectangle((third - 0.5, third - 0.5), third, third, fill=False, ec="#FFE100", lw=1))
 
 
-def _tints(index: ObjectIndex, labels: Sequence[int]) -> dict[int, str]:
-    """Returns a tint for each class's most frequent object that an earlier class has not taken."""
-    tints: dict[int, str] = {}
-    for position, label in enumerate(labels):
-        ranked = np.argsort(-index.counts[label], kind="stable").tolist()
-        untaken = [number for number in ranked if number not in tints] or ranked
-        tints[untaken[0]] = _TINTS[position % len(_TINTS)]
-    return tints
+def _tints(index: ObjectIndex, labels: Sequence[int]) -> tuple[dict[int, str], dict[int, str]]:
+    """Returns a tint for each class, and the same for each of its typical objects."""
+    of_class = dict(zip(labels, cycle(_TINTS)))
+    return of_class, {number: of_class[label] for number, label in index.typical_objects(labels).items()}
 
 
 def object_maps(index: ObjectIndex, labels: Sequence[int], each: int = 2) -> Figure:
-    """Returns a row of photos per class, with each class's most frequent object tinted."""
-    tints = _tints(index, labels)
+    """Returns a row of photos per class, with each class's typical objects tinted.
+
+    Where the patches are too small for their numbers, only a photo's largest objects are numbered.
+    """
+    class_tints, tints = _tints(index, labels)
     patches_per_side = len(index[0].objects)
     inches = min(max(0.33 * patches_per_side, 3), 6)
     figure, axes = grid(len(labels), each, inches)
@@ -62,26 +84,30 @@ def object_maps(index: ObjectIndex, labels: Sequence[int], each: int = 2) -> Fig
         rows = np.flatnonzero(index.labels == label).tolist()
         for axis, row in zip(line, rows, strict=False):
             draw_object_map(axis, index[row], tints, class_name(index.classes[label]), inches)
-    handles = [Rectangle((0, 0), 1, 1, color=tint) for tint in tints.values()]
-    names = [f"object {number}" for number in tints]
-    figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False)
+    counts = Counter(index.typical_objects(labels).values())
+    handles = [Rectangle((0, 0), 1, 1, color=tint) for tint in class_tints.values()]
+    names = [
+        plain(f"{counted(counts[label], 'object')} typical of {class_name(index.classes[label])}", 36)
+        for label in class_tints
+    ]
+    figure.legend(handles, names, loc="outside lower center", ncols=min(each, 2), frameon=False, fontsize=9)
     return figure
 
 
 def class_histograms(index: ObjectIndex, labels: Sequence[int], count: int = 12) -> Figure:
     """Returns each class's most frequent objects over all its photos, tinted as in :func:`object_maps`."""
-    tints = _tints(index, labels)
-    figure, axes = panels(len(labels), 4.4, 2.6)
+    _, tints = _tints(index, labels)
+    figure, axes = panels(len(labels), 4.4, 2.8)
     for axis, label in zip(axes, labels, strict=True):
         shares = index.counts[label] / max(index.counts[label].sum(), 1)
         in_use = np.count_nonzero(shares)
         top = np.argsort(-shares, kind="stable")[: min(count, in_use)].tolist()
         axis.bar(range(len(top)), shares[top], color=[tints.get(number, "darkgrey") for number in top])
-        axis.set_xticks(range(len(top)), map(str, top), fontsize=7)
-        axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axis.set_xticks(range(len(top)), map(str, top), fontsize=8, rotation=90 if len(shares) > 1000 else 0)
+        axis.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         axis.locator_params("y", steps=[1, 2, 5])
         axis.set(xlabel="object", ylabel="of the class's patches")
-        axis.set_title(plain(f"{class_name(index.classes[label])}: {in_use} objects"), fontsize=10)
+        axis.set_title(plain(f"{class_name(index.classes[label])}: {counted(in_use, 'object')}", 44), fontsize=10)
     return figure
 
 
@@ -97,7 +123,7 @@ def object_galleries(index: ObjectIndex, objects: Sequence[int], count: int = 10
         for axis, (row, patch) in zip(line, index.gallery(int(number), count), strict=False):
             name = class_name(index.classes[index.labels[row]])
             draw_patch(axis, patch)
-            axis.set_title(plain(name[:15]), fontsize=6, pad=2)
+            axis.set_title(plain(name, 15), fontsize=6, pad=2)
     return figure
 
 

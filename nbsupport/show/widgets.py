@@ -1,18 +1,23 @@
 """What the widgets share: their pictures, their reaction to controls, and what they show without a kernel."""
 
+import base64
 import html
 import io
 import re
 import textwrap
 from collections.abc import Callable, Iterable
+from importlib.resources import files
 from typing import Any
 
+import anywidget
 import ipywidgets
+import traitlets
 from huggingface_hub.utils import disable_progress_bars
 from IPython import get_ipython
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
+from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure
 
@@ -40,6 +45,48 @@ class Picture(ipywidgets.Image):
 
     def show(self, figure: Figure) -> None:
         self.value = figure._repr_png_()
+
+
+class Interactive(anywidget.AnyWidget):
+    """A widget that a script draws in the browser, from the traits. The script asks for the methods in ``actions``."""
+
+    problem = traitlets.Unicode().tag(sync=True)  # why the last action failed
+
+    def __init__(self, script: str, actions: Iterable[Callable[..., None]]) -> None:
+        folder = files(__package__) / "browser"
+        self._esm = "\n".join((folder / name).read_text(encoding="utf-8") for name in ("shared.js", script))
+        self._css = (folder / "style.css").read_text(encoding="utf-8")
+        super().__init__()
+        self._actions = {action.__name__: action for action in actions}
+        self.on_msg(self._answer)
+
+    def _answer(self, widget: object, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        try:
+            self.act(message["action"], *message["arguments"], *buffers)
+        finally:
+            self.send({"answered": message["id"]})
+
+    def act(self, action: str, *arguments: Any) -> None:
+        """Does what the browser asks, and shows what goes wrong. JupyterLab would hide an error."""
+        try:
+            self._actions[action](*arguments)
+            self.problem = ""
+        except InputError as error:
+            self.problem = str(error)
+        except Exception as error:
+            self.problem = printable(f"{type(error).__name__}: {error}")
+            raise
+
+    def still(self) -> Figure | None:
+        """Returns the figure that stands in for the widget where there is no kernel, or None if it shows nothing."""
+        raise NotImplementedError
+
+
+def inline(image: Image.Image) -> str:
+    """Returns a picture as an address that holds the picture itself."""
+    buffer = io.BytesIO()
+    image.save(buffer, format="jpeg", quality=92, subsampling=0)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 class Panel(ipywidgets.VBox):
@@ -93,10 +140,13 @@ def _still(widget: ipywidgets.Widget) -> Image.Image | None:
         return _arrange(parts, side_by_side=not isinstance(widget, ipywidgets.VBox))
     if isinstance(widget, Picture):
         return Image.open(io.BytesIO(widget.value)).convert("RGB") if widget.value else None
+    if isinstance(widget, Interactive):
+        figure = widget.still()
+        return Image.open(io.BytesIO(figure._repr_png_())).convert("RGB") if figure else _text(widget.problem)
     if isinstance(widget, ipywidgets.HTML):
         without_tags = re.sub("<[^>]*>", "", widget.value)
         return _text(html.unescape(without_tags), "#555555")
-    if isinstance(widget, ipywidgets.Button | ipywidgets.FileUpload):
+    if isinstance(widget, ipywidgets.Button):
         return _text(f"[{widget.description}]")
     value = getattr(widget, "label", widget.value)  # a dropdown shows the label of its value
     return _text(f"{widget.description}: {value}" if widget.description else str(value))

@@ -1,44 +1,49 @@
 """The widgets, driven in JupyterLab in Chromium. Screenshots go to outputs/screenshots."""
 
-import os
-import secrets
+import io
+import re
 import shutil
-import socket
-import subprocess
-import sys
-import time
 from pathlib import Path
 
-import nbformat
+import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+import torch
+from lab import CHROMIUM, run_in_lab
+from PIL import Image
+from playwright.sync_api import expect
+from vits import explorable
 
-from nbsupport import SceneStore
+from nbsupport import SceneStore, open_photos
+from nbsupport.measure import ObjectIndex, class_centroids, pair_maps
 
 SHOTS = Path(__file__).parents[2] / "outputs" / "screenshots"
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH, or its path in CHROMIUM")
 
 SET_UP = """
 import torch
 from nbsupport import LLB, SceneStore, load_classifier, open_photos
-from nbsupport.measure import ObjectIndex
-from nbsupport.show import bias_widget, object_explorer, recombination_widget, review_widget
+from nbsupport.measure import ObjectIndex, class_centroids, pair_maps
+from nbsupport.show import bias_widget, recombination_widget, review_widget
+from nbsupport.show import centroid_explorer, object_explorer, pair_explorer
 from nbsupport.train import get_recipe, new_classifier
+from vits import explorable
 
 torch.manual_seed(0)
 store, photos = SceneStore("store"), open_photos("photos", "train")
 vit = new_classifier("small_vit", store.classes, get_recipe("small"))
 llb = LLB(vit, objects=16, blocks=2, alpha=0.8).eval()
+index = ObjectIndex(explorable(photos.classes), photos, ".", store)
+centroids = {"ViT": class_centroids(index.model, photos, ".", visual=True)}
+centroids["<b>LLB</b>"] = class_centroids(index.model, photos, ".")
 """
-CELLS = [
-    SET_UP,
-    'object_explorer(ObjectIndex(llb, photos, ".", store))',
-    'bias_widget({"ViT": vit, "<b>LLB</b>": llb}, store)',
-    "review_widget(store)",
-    "recombination_widget(store)",
-]
+WIDGETS = {
+    "explorer": "object_explorer(index)",
+    "classes": 'centroid_explorer(centroids, photos, ["disc"])',
+    "pairs": "pair_explorer(index, pair_maps(index, index.confused_pairs(1)))",
+    "bias": 'bias_widget({"ViT": vit, "<b>LLB</b>": llb}, store)',
+    "review": "review_widget(store)",
+    "recombination": "recombination_widget(store)",
+}
 
 
 @pytest.fixture(scope="module")
@@ -46,46 +51,33 @@ def folder(world, world_store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     shutil.copytree(world_store.path, folder / "store")
     shutil.copytree(world / "photos", folder / "photos")
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "widgets.ipynb")
+    shutil.copy(Path(__file__).parents[1] / "vits.py", folder)
     return folder
 
 
 @pytest.fixture(scope="module")
-def address(folder):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port, token = free.getsockname()[1], secrets.token_hex()
-    options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", "--expose-app-in-browser"]
-    options += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    own = {name: str(folder / ".jupyter") for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")}
-    command = [sys.executable, "-m", "jupyterlab", *options]
-    with subprocess.Popen(command, cwd=folder, env=os.environ | own | {"JUPYTER_TOKEN": token}) as server:
-        try:
-            while server.poll() is None and not list(folder.glob(".jupyter/jpserver-*-open.html")):
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/lab/tree/widgets.ipynb?token={token}"
-        finally:
-            server.terminate()
+def outputs(folder):
+    """Each widget's output area, once all cells have run."""
+    with run_in_lab(folder, [SET_UP, *WIDGETS.values()]) as areas:
+        yield dict(zip(WIDGETS, areas[1:], strict=True))
 
 
 @pytest.fixture(scope="module")
-def outputs(address):
-    """Each widget's output area, once all cells have run."""
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page(
-            viewport={"width": 1400, "height": 4000}
-        )
-        page.goto(address)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", timeout=120_000
-        )
-        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-        areas = page.locator(".jp-Cell .jp-OutputArea")
-        expect(areas.last.locator("img")).to_be_visible(timeout=180_000)
-        yield dict(zip(("explorer", "bias", "review", "recombination"), areas.all()[1:], strict=True))
+def index(folder, tmp_path_factory):
+    """The same index as the notebook's."""
+    photos = open_photos(folder / "photos", "train")
+    return ObjectIndex(explorable(photos.classes), photos, tmp_path_factory.mktemp("index"))
+
+
+@pytest.fixture
+def explorer(outputs, index):
+    """The explorer on the first photo, whatever an earlier test has left."""
+    area = outputs["explorer"]
+    area.get_by_label("photos", exact=True).select_option("all classes")
+    area.get_by_role("button", name=f"all: {len(index)}").click()
+    expect(area.locator(".nbsupport")).not_to_have_class(re.compile("waiting"))
+    expect(area.locator(".name")).to_have_text(index.key(0))
+    return area
 
 
 def slide(area, name, keys):
@@ -100,35 +92,156 @@ def changes(picture, action):
     expect(picture).not_to_have_attribute("src", before)
 
 
-def test_the_explorer(outputs, folder):
-    area = outputs["explorer"]
-    maps, answers, gallery = (area.locator("img").nth(number) for number in range(3))
-    expect(area).to_contain_text("At alpha 0.80: cross/0000.jpg")
-    changes(maps, lambda: area.get_by_label("class").select_option("ring"))
-    expect(area).to_contain_text("ring/0000.jpg")
-    changes(gallery, lambda: area.get_by_label("object").select_option(index=1))
-    number = area.get_by_label("object").input_value().split()[0]
-    expect(area).to_contain_text(f"Object {number} has")
-    expect(area).to_contain_text("on foregrounds")
-    slide(area, "alpha", ["ArrowLeft"])
-    expect(area).to_contain_text("At alpha 0.75")
-    # One step may move an untrained model's bars by less than a pixel.
-    changes(answers, lambda: slide(area, "alpha", ["Home"]))
-    expect(area).to_contain_text("At alpha 0.00")
-    changes(maps, area.get_by_role("button", name="a confused pair").click)
-    expect(area).to_contain_text("; ")
-    area.screenshot(path=SHOTS / "explorer.png")
+def upload(area, path, content):
+    path.write_bytes(content)
+    with area.page.expect_file_chooser() as chooser:
+        area.get_by_role("button", name="Upload a photo").click()
+    chooser.value.set_files(path)
 
-    area.get_by_role("button", name="my photo").click()
-    expect(area).to_contain_text("Upload a photo.")
-    photo = (folder / "photos/val/star/0001.jpg").read_bytes()
-    for name, content, answer in [("notes.jpg", b"text", "not an image"), ("<i>mine.jpg", photo, "<i>mine.jpg is")]:
-        with area.page.expect_file_chooser() as chooser:
-            area.get_by_role("button", name="Upload").click()
-        chooser.value.set_files({"name": name, "mimeType": "image/jpeg", "buffer": content})
-        expect(area).to_contain_text(answer)
-    expect(maps).to_be_visible()
-    area.screenshot(path=SHOTS / "explorer-upload.png")
+
+def is_outlined(area, mark):
+    """Whether each patch lies inside the drawn outline, by the number of its edges that lie to the patch's left."""
+    edges = re.findall(r"M(\d+) (\d+)v1", area.locator(f"path.{mark}").get_attribute("d"))
+    crossings = np.zeros((4, 5), int)
+    for x, y in edges:
+        crossings[int(y), int(x)] += 1
+    return crossings.cumsum(1)[:, :4] % 2 == 1
+
+
+def test_pointing_at_a_patch_names_its_object_and_a_click_selects_it(explorer, index):
+    objects = index[0].objects
+    selected_at_first = int(explorer.get_by_label("object number").input_value())
+    number = max(set(objects.flat) - {selected_at_first}, key=objects.ravel().tolist().index)
+    count = np.sum(objects == number)
+    patch = explorer.locator(".patches rect").nth(objects.ravel().tolist().index(number))
+    patch.hover()
+    expect(explorer.locator(".tip")).to_contain_text(f"object {number}: {count} patch")
+    assert np.array_equal(is_outlined(explorer, "pointed"), objects == number)
+    assert np.array_equal(is_outlined(explorer, "selected"), objects == selected_at_first)
+
+    patch.click()
+    expect(explorer.get_by_label("object number")).to_have_value(str(number))
+    assert np.array_equal(is_outlined(explorer, "selected"), objects == number)
+    expect(explorer).to_contain_text(f"In this photo: {count} patch")
+    expect(explorer).to_contain_text(f"48 indexed photos together: {index.table.patches[number]} patches")
+    expect(explorer).to_contain_text("on foregrounds")
+    expect(explorer.locator(".shares span").first).to_have_text(index.table.main_class[number])
+    explorer.screenshot(path=SHOTS / "explorer.png")
+
+
+def test_an_object_is_looked_up_and_its_gallery_opens_photos(explorer, index):
+    number = next(number for number in index.table.index if number not in index[0].objects)
+    explorer.get_by_label("object number").fill(str(number))
+    explorer.get_by_label("object number").press("Enter")
+    expect(explorer).to_contain_text("In this photo: 0 patches")
+    row, _ = index.gallery(number)[0]
+    explorer.locator(".gallery button").first.click()
+    expect(explorer.locator(".name")).to_have_text(index.key(row))
+    expect(explorer.get_by_label("object number")).to_have_value(str(number))
+    assert np.array_equal(is_outlined(explorer, "selected"), index[row].objects == number)
+    explorer.get_by_label("object number").fill("9999")
+    explorer.get_by_label("object number").press("Enter")
+    expect(explorer.get_by_role("alert")).to_contain_text("There is no object 9999")
+
+
+def test_muting_changes_the_answer_as_the_list_says(explorer, index):
+    explanation = index.explain(0)
+    count = len(explanation.effects())
+    expect(explorer.locator(".progress")).to_have_text(f"{count} of {count} measured")
+    number = explanation.effects(measure=count).index[0]
+    said = float(explorer.locator(f".line[data-object='{number}'] .value").inner_text().replace("−", "-"))
+    explorer.get_by_label(f"mute object {number}", exact=True).check()
+    expect(explorer.locator("rect.muted")).to_have_count(int(np.sum(index[0].objects == number)))
+    before, after = map(float, re.findall(r"[+-]\d+\.\d+", explorer.locator(".muting").inner_text()))
+    assert before - after == pytest.approx(said, abs=0.002) and abs(said) > 0.05
+
+    def percents(object_map):
+        shares = [object_map.probabilities(alpha)[explanation.answer] for alpha in (1, 0, index.model.alpha)]
+        return [re.compile(f"{share:.1%}$") for share in shares]
+
+    cells = explorer.locator("tr:has([aria-pressed=true]) td:not(:first-child)")
+    expect(cells).to_have_text(percents(explanation.muted([number])))
+    explorer.screenshot(path=SHOTS / "explorer-muted.png")
+    explorer.locator("rect.muted").first.click(modifiers=["Shift"])
+    expect(explorer.locator("rect.muted")).to_have_count(0)
+    expect(cells).to_have_text(percents(explanation.map))
+
+
+def test_the_lists_lead_to_what_llb_fixed_broke_and_got_wrong(explorer, index):
+    words = {"wrong": "Wrong: ", "fixed": "The backbone alone says", "broken": "The backbone alone is right"}
+    for outcome, has_it in index.outcomes().items():
+        explorer.get_by_role("button", name=f"{outcome}: {has_it.sum()}").click()
+        expect(explorer.locator(".name")).to_have_text(index.key(has_it.idxmax()))
+        expect(explorer.locator(".verdict")).to_contain_text(words[outcome])
+    explorer.get_by_label("alpha").fill("1")
+    expect(explorer.get_by_role("button", name="broken: 0")).to_be_disabled()
+    expect(explorer.locator(".verdict")).to_contain_text("Right: ")
+    explorer.get_by_label("alpha").fill(str(index.model.alpha))
+
+    explorer.get_by_role("button", name="all: 48").click()
+    expect(explorer.locator(".name")).to_have_text("cross/0000.jpg")
+    explorer.get_by_label("next").click()
+    expect(explorer.locator(".name")).to_have_text("cross/0001.jpg")
+    explorer.get_by_label("photos", exact=True).select_option("ring")
+    expect(explorer.locator(".name")).to_have_text("ring/0000.jpg")
+
+
+def test_a_photo_of_20_megabytes_is_uploaded_and_a_bad_one_leaves_no_answer(explorer, index, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(1900, 3800, 3), dtype=np.uint8)
+    pixels[:, 1500:] //= 3
+    photo = Image.fromarray(pixels)
+    file = io.BytesIO()
+    photo.save(file, format="png", compress_level=0)
+    assert file.tell() > 20e6
+    with torch.no_grad():
+        probability, label = index.model(index.model.preprocessing(photo)[None] / 255)[0].exp().max(0)
+    upload(explorer, tmp_path / "<i>wide.png", file.getvalue())
+    expect(explorer.locator(".name")).to_have_text("<i>wide.png")
+    expect(explorer.locator(".verdict")).to_contain_text(f"answers {index.classes[label]} ({probability:.1%})")
+    expect(explorer).to_contain_text("sees only the centre of this 3800 × 1900 photo")
+    explorer.screenshot(path=SHOTS / "explorer-upload.png")
+
+    upload(explorer, tmp_path / "notes.jpg", b"text")
+    expect(explorer.get_by_role("alert")).to_have_text("Cannot read notes.jpg: the file is empty or not an image")
+    expect(explorer.locator(".verdict")).to_be_hidden()
+    upload(explorer, tmp_path / "notes.jpg", index.photos.path(9).read_bytes())
+    expect(explorer.locator(".name")).to_have_text("notes.jpg")
+    explorer.get_by_role("button", name="Back to 1 of 48").click()
+    expect(explorer.locator(".name")).to_have_text(index.key(0))
+
+
+def point_at(area, panel, points, dot):
+    """Moves the pointer to where a figure would draw the dot, and returns that place."""
+    box = area.locator("svg.dots").nth(panel).bounding_box()
+    across, up = ((points - points.min(0)) / np.ptp(points, axis=0))[dot].tolist()
+    place = box["x"] + box["width"] * (0.05 + across) / 1.1, box["y"] + box["height"] * (1.05 - up) / 1.1
+    area.page.mouse.move(*place)
+    return place
+
+
+def test_pointing_at_a_class_shows_its_photos_and_neighbours(outputs, index, tmp_path):
+    area = outputs["classes"]
+    expect(area.locator(".card b")).to_have_text("disc")
+    centroids = class_centroids(index.model, index.photos, tmp_path)
+    place = point_at(area, 1, centroids.points, centroids.classes.index("star"))
+    expect(area.locator(".tip").nth(1)).to_have_text("star")
+    expect(area.locator(".card")).to_contain_text(f"<b>LLB</b>: {centroids.nearest('star').index[0]}")
+    expect(area.locator(".card img[alt=star]")).to_have_count(4)
+    area.page.mouse.click(*place)
+    area.screenshot(path=SHOTS / "classes.png")
+    area.locator(".card").hover()
+    expect(area.locator(".card b")).to_have_text("star")
+
+
+def test_pointing_at_a_photo_shows_it_with_its_answers(outputs, index):
+    area = outputs["pairs"]
+    dots = pair_maps(index, index.confused_pairs(1)).query("panel == 'visual'")
+    dot = dots.iloc[11]
+    point_at(area, 0, dots[["x", "y"]].to_numpy(), 11)
+    expect(area.locator(".card img")).to_have_attribute("alt", index.key(dot.row))
+    expect(area.locator(".card")).to_contain_text(f"The true class is {index.classes[dot.label]}.")
+    expect(area.locator(".card")).to_contain_text(f"The backbone answers {index.classes[dot.backbone]}")
+    area.screenshot(path=SHOTS / "pairs.png")
 
 
 def test_the_bias_widget(outputs):

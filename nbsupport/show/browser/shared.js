@@ -1,0 +1,69 @@
+// What the widgets' scripts share. It is put in front of each of them.
+
+// Returns an element. Children that are strings stay text, whatever they hold.
+function html(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+function svg(tag, attributes = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+function div(className, ...children) {
+  return html("div", { className }, ...children);
+}
+
+const isEmpty = (trait) => Object.keys(trait).length === 0;
+
+// Returns the widget's outer element, and the functions that ask the kernel for an action. Their promises are kept once
+// it has answered. `ask` says so while the answer is late, since what is on the screen is then out of date.
+function connect(model, el) {
+  const problem = html("div", { className: "problem", role: "alert" });
+  const root = div("nbsupport", html("div", { className: "late" }, "Waiting for the kernel…"));
+  const promised = new Map();
+  let latest = null;
+
+  function askQuietly(action, args = [], buffers = []) {
+    const id = Math.random();
+    model.send({ id, action, arguments: args }, undefined, buffers);
+    return new Promise((resolve) => promised.set(id, resolve));
+  }
+
+  async function ask(action, args = [], buffers = []) {
+    const request = (latest = askQuietly(action, args, buffers));
+    root.classList.add("waiting");
+    await request;
+    if (request === latest) root.classList.remove("waiting");
+  }
+
+  // Calls `draw` now, and whenever one of the traits changes.
+  function watch(traits, draw) {
+    for (const trait of traits) model.on(`change:${trait}`, draw);
+    draw();
+  }
+
+  model.on("msg:custom", ({ answered }) => {
+    promised.get(answered)?.();
+    promised.delete(answered);
+  });
+  watch(["problem"], () => (problem.textContent = model.get("problem")));
+  root.addEventListener("keydown", (event) => event.stopPropagation()); // or the notebook takes keys as its shortcuts
+  el.append(root);
+  return { root, problem, ask, askQuietly, watch };
+}
+
+// Shows a label beside the pointer, on the side of it that has more room in the label's parent.
+function showTip(tip, event, text) {
+  const box = tip.parentElement.getBoundingClientRect();
+  const x = event.clientX - box.left;
+  const y = event.clientY - box.top;
+  tip.textContent = text;
+  tip.style.left = `${x}px`;
+  tip.style.top = `${y}px`;
+  tip.style.translate = `${(-100 * x) / box.width}% ${y > box.height / 2 ? "calc(-100% - 18px)" : "22px"}`;
+}

@@ -1,0 +1,55 @@
+"""A notebook that has been run in a JupyterLab of its own, in Chromium."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@contextmanager
+def _server(folder):
+    """Yields the address of the folder's notebook."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port, token = free.getsockname()[1], secrets.token_hex()
+    options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", "--expose-app-in-browser"]
+    options += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
+    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    own = {name: str(folder / ".jupyter") for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")}
+    command = [sys.executable, "-m", "jupyterlab", *options]
+    with subprocess.Popen(command, cwd=folder, env=os.environ | own | {"JUPYTER_TOKEN": token}) as server:
+        try:
+            while server.poll() is None and not list(folder.glob(".jupyter/jpserver-*-open.html")):
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/lab/tree/widgets.ipynb?token={token}"
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def run_in_lab(folder, sources, height=6500):
+    """Yields each cell's output area, once the last one shows a picture."""
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "widgets.ipynb")
+    expect.set_options(timeout=60_000)
+    with _server(folder) as address, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        page = browser.new_page(viewport={"width": 1400, "height": height})
+        page.goto(address)
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", timeout=120_000
+        )
+        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+        areas = page.locator(".jp-Cell .jp-OutputArea")
+        expect(areas.last.locator("img").first).to_be_visible(timeout=180_000)
+        yield areas.all()
