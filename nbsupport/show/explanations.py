@@ -19,7 +19,8 @@ def verdict(explanation: Explanation, alpha: float, muted: tuple[int, ...] = ())
     object_map = explanation.muted(muted)
     probabilities = object_map.probabilities(alpha)
     answer = int(probabilities.argmax())
-    said = f"the mixture answers {class_name(classes[answer])} ({probabilities[answer]:.1%})"
+    who = "the backbone alone (alpha is 1)" if alpha == 1 else "the mixture"
+    said = f"{who} answers {class_name(classes[answer])} ({probabilities[answer]:.1%})"
     if explanation.label is None:
         return f"The true class is not known; {said}."
     backbone = int(object_map.visual_logits.argmax())
@@ -44,13 +45,13 @@ def explanation_figure(explanation: Explanation, count: int = 10) -> Figure:
 
     Each of those costs a pass of the branch. The tint of the others is an estimate.
     """
-    figure = Figure(10, 3.9)
+    figure = Figure(10, 3.6)
     photo, tinted, bars = figure.subplots(1, 3, width_ratios=[1, 1, 1.05])
     figure.suptitle(plain(verdict(explanation, explanation.model.alpha), 120), fontsize=10)
     draw(photo, explanation.map.image)
-    photo.set_title(plain(crop_note(explanation), 40), fontsize=8)
+    photo.set_xlabel(plain(crop_note(explanation), 40), fontsize=8)
     for axis in (photo, tinted):
-        axis.set_axis_off()
+        axis.set(xticks=[], yticks=[], frame_on=False)
     if not explanation.can_mute:
         bars.set_axis_off()
         tinted.set_title("This branch cannot mute objects.", fontsize=9)
@@ -61,7 +62,7 @@ def explanation_figure(explanation: Explanation, count: int = 10) -> Figure:
         effects = explanation.effects(measure=1)
     name = class_name(explanation.model.classes[explanation.answer])
     _draw_tints(tinted, explanation, effects)
-    tinted.set_title(plain(f"for {name} in blue, against it in orange", 40), fontsize=8)
+    tinted.set_xlabel(plain(f"for {name} in blue, against it in orange", 40), fontsize=8)
     _draw_effects(bars, effects.head(count))
     bars.set_xlabel(plain(f"what it adds to the branch's log-odds of {name}", 40), fontsize=8)
     return figure

@@ -45,7 +45,7 @@ class _Explorer(Interactive):
 
     def __init__(self, index: ObjectIndex) -> None:
         of_photos = [self.choose_list, self.go_to, self.open_row, self.receive_piece, self.open_upload]
-        of_objects = [self.select, self.mute, self.unmute_all, self.explain_class, self.set_alpha, self.measure]
+        of_objects = [self.select, self.mute, self.explain_class, self.set_alpha, self.measure]
         super().__init__("explorer.js", of_photos + of_objects)
         self.index = index
         self.names = [class_name(name) for name in index.classes]
@@ -187,16 +187,12 @@ class _Explorer(Interactive):
         self.chosen_class = label
         self._refresh()
 
-    def mute(self, number: int, is_muted: bool) -> None:
-        if self.explanation and number in self.explanation.map.objects:
-            others = tuple(other for other in self.muted if other != number)
-            muted = (*others, number) if is_muted else others
-            self.explanation.muted(muted)  # first, since it may be refused
-            self.muted = muted
-            self._refresh()
-
-    def unmute_all(self) -> None:
-        self.muted = ()
+    def mute(self, numbers: list[int], is_muted: bool) -> None:
+        if self.explanation is None:
+            return
+        muted = {*self.muted, *numbers} if is_muted else set(self.muted) - set(numbers)
+        self.explanation.muted(muted)  # first, since it may be refused
+        self.muted = tuple(number for number in sorted(muted) if number in self.explanation.map.objects)
         self._refresh()
 
     def measure(self) -> None:
@@ -277,7 +273,7 @@ class _Explorer(Interactive):
         text = f"In none of the {len(index):,} indexed photos."
         if number in index.table.index:
             row = index.table.loc[number]
-            text = f"In all {len(index):,} indexed photos together: {counted(row.patches, 'patch')}"
+            text = f"In the {len(index):,} indexed photos: {counted(row.patches, 'patch')}"
             if not np.isnan(row.foreground):
                 text += f", {row.foreground:.0%} on foregrounds (of all patches: {index.foreground_area:.0%})"
             text += "."

@@ -1,11 +1,12 @@
 """t-SNE maps of classes, patches and images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 from nbsupport.measure.latent.centroids import Centroids
@@ -44,10 +45,10 @@ def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]
     to_name = []
     for column, (model, of_model) in zip(axes.T, centroids.items(), strict=True):
         marked = [of_model.classes.index(name) for name in highlighted]
-        for axis in column:
-            _draw_centroids(axis, of_model, marked, is_crowded)
+        _draw_centroids(column[0], of_model, marked, is_crowded)
         named = list(range(len(of_model.classes)))
         if is_crowded:
+            _draw_centroids(column[1], of_model, marked, is_crowded=False)
             named = _zoom(column[1], of_model.points, centre=marked[0])
             column[0].indicate_inset_zoom(column[1], edgecolor="black")
         to_name.append((column[-1], of_model.points, {place: texts[of_model.classes[place]] for place in named}))
@@ -103,23 +104,37 @@ def _describe_dots(centroids: Centroids) -> str:
 
 
 def _name_points(axis: Axes, points: np.ndarray, names: Mapping[int, str]) -> None:
-    """Writes the names of some points, each on a line to its dot, at the nearest place where it covers nothing."""
+    """Writes the names of some points, each on a line to its dot, at the nearest place where it covers the least."""
     dots = axis.transData.transform(points)  # in pixels
-    taken = [Bbox([dot - 4, dot + 4]) for dot in dots if axis.bbox.contains(*dot)]
-    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
-    directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)  # from straight up
+    dot_boxes = [Bbox([dot - 4, dot + 4]) for dot in dots if axis.bbox.contains(*dot)]
+    name_boxes: list[Bbox] = []
+    lines: list[Path] = []
+
+    def harm(box: Bbox, line: Path) -> int:
+        is_inside = axis.bbox.contains(*box.p0) and axis.bbox.contains(*box.p1)
+        if not is_inside or box.count_overlaps(dot_boxes + name_boxes):
+            return 2
+        is_crossed = any(other.intersects_bbox(box) for other in lines)
+        return is_crossed or any(line.intersects_bbox(other) for other in name_boxes)
+
     for place, name in names.items():
         text = axis.text(*points[place], plain(name, 20), ha="center", va="center", fontsize=8, in_layout=False)
-        half = text.get_window_extent().size / 2 + 1
-        centres = [dots[place] + way * (half + gap) for gap in range(5, 150, 6) for way in directions]
-        boxes = [Bbox([centre - half, centre + half]) for centre in centres]
-        inside = [box for box in boxes if axis.bbox.contains(*box.p0) and axis.bbox.contains(*box.p1)]
-        box = next((box for box in inside if not box.count_overlaps(taken)), boxes[0])
-        taken.append(box)
-        nearest_edge = dots[place].clip(box.p0, box.p1)
-        centre, end = axis.transData.inverted().transform([box.p0 + half, nearest_edge])
-        text.set_position(centre)
-        axis.add_artist(Line2D(*np.transpose([points[place], end]), color="black", lw=0.5))
+        box, line = min(_places_around(dots[place], text.get_window_extent().size), key=lambda each: harm(*each))
+        name_boxes.append(box)
+        lines.append(line)
+        in_data = axis.transData.inverted().transform
+        text.set_position(in_data((box.p0 + box.p1) / 2))
+        axis.add_artist(Line2D(*in_data(line.vertices).T, color="black", lw=0.5))
+
+
+def _places_around(dot: np.ndarray, size: np.ndarray) -> Iterator[tuple[Bbox, Path]]:
+    """Yields boxes for a name of this size, the nearest first, each with its line from the dot. All is in pixels."""
+    half = size / 2 + 1
+    for gap in (5, 10, 16, 24, 34, 46, 60, 80, 110):
+        for angle in np.linspace(0, 2 * np.pi, 16, endpoint=False):
+            centre = dot + (half + gap) * [np.sin(angle), np.cos(angle)]
+            box = Bbox([centre - half, centre + half])
+            yield box, Path([dot, dot.clip(box.p0, box.p1)])
 
 
 def class_photos(photos: Photos, classes: Sequence[str], each: int = 2) -> Figure:

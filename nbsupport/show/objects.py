@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Rectangle
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from nbsupport.measure.latent.objects import ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 from nbsupport.show.explanations import counted
 
-_TINTS = ["#FF3000", "#E8C400", "#E000E0", "#00B8B8"]  # rare in photos, unlike the plots' blue and green
+_TINTS = ["#E000E0", "#00C8C8", "#E8C400", "#FF3000"]  # the rarest in photos first
 _DIGIT_INCHES = 0.105  # a digit at 9 points, with room to part one number from the next
 _NUMBERS_ON_A_FINE_GRID = 12
 
@@ -28,8 +28,9 @@ def draw_object_map(axis: Axes, object_map: ObjectMap, tints: Mapping[int, str],
     overlay[:] = (0, 0, 0, 0.25)  # so that white numbers can be read on anything
     for (y, x), number in np.ndenumerate(objects):
         if number in tints:
-            overlay[y, x] = to_rgba(tints[number], 0.5)
-    axis.imshow(object_map.image, extent=(0, side, side, 0))
+            overlay[y, x] = to_rgba(tints[number], 0.4)
+    pale = ImageEnhance.Color(object_map.image).enhance(0.4)  # so that its own colours do not pass for tints
+    axis.imshow(pale, extent=(0, side, side, 0))
     axis.imshow(overlay, extent=(0, side, side, 0), interpolation="nearest")
     axis.hlines(range(side), 0, side, color="white", lw=0.3)
     axis.vlines(range(side), 0, side, color="white", lw=0.3)

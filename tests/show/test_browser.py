@@ -123,7 +123,7 @@ def test_pointing_at_a_patch_names_its_object_and_a_click_selects_it(explorer, i
     expect(explorer.get_by_label("object number")).to_have_value(str(number))
     assert np.array_equal(is_outlined(explorer, "selected"), objects == number)
     expect(explorer).to_contain_text(f"In this photo: {count} patch")
-    expect(explorer).to_contain_text(f"48 indexed photos together: {index.table.patches[number]} patches")
+    expect(explorer).to_contain_text(f"48 indexed photos: {index.table.patches[number]} patches")
     expect(explorer).to_contain_text("on foregrounds")
     expect(explorer.locator(".shares span").first).to_have_text(index.table.main_class[number])
     explorer.screenshot(path=SHOTS / "explorer.png")
@@ -147,7 +147,7 @@ def test_an_object_is_looked_up_and_its_gallery_opens_photos(explorer, index):
 def test_muting_changes_the_answer_as_the_list_says(explorer, index):
     explanation = index.explain(0)
     count = len(explanation.effects())
-    expect(explorer.locator(".progress")).to_have_text(f"{count} of {count} measured")
+    expect(explorer.locator(".measured")).to_have_text(f"{count} of {count} measured")
     number = explanation.effects(measure=count).index[0]
     said = float(explorer.locator(f".line[data-object='{number}'] .value").inner_text().replace("−", "-"))
     explorer.get_by_label(f"mute object {number}", exact=True).check()
@@ -166,6 +166,11 @@ def test_muting_changes_the_answer_as_the_list_says(explorer, index):
     expect(explorer.locator("rect.muted")).to_have_count(0)
     expect(cells).to_have_text(percents(explanation.map))
 
+    explorer.get_by_role("button", name="all against").click()
+    expect(cells).to_have_text(percents(explanation.muted(explanation.effects().query("effect < 0").index)))
+    explorer.get_by_role("button", name="none").click()
+    expect(explorer.locator(".line input:checked")).to_have_count(0)
+
 
 def test_the_lists_lead_to_what_llb_fixed_broke_and_got_wrong(explorer, index):
     words = {"wrong": "Wrong: ", "fixed": "The backbone alone says", "broken": "The backbone alone is right"}
@@ -183,6 +188,7 @@ def test_the_lists_lead_to_what_llb_fixed_broke_and_got_wrong(explorer, index):
     explorer.get_by_label("next").click()
     expect(explorer.locator(".name")).to_have_text("cross/0001.jpg")
     explorer.get_by_label("photos", exact=True).select_option("ring")
+    explorer.get_by_label("next").press_sequentially("dd")  # to JupyterLab, this means: delete the cell
     expect(explorer.locator(".name")).to_have_text("ring/0000.jpg")
 
 

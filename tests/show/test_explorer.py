@@ -57,7 +57,7 @@ def test_a_wrong_answer_is_marked_and_comes_with_the_true_class(index):
 
 def test_muting_ends_with_the_photo_and_alpha_leaves_the_model_alone(index):
     explorer = opened(index)
-    explorer.act("mute", explorer.selection["object"], True)
+    explorer.act("mute", [explorer.selection["object"]], True)
     explorer.act("set_alpha", 0)
     assert explorer.answer["muted"] and index.model.alpha == 0.4
     assert all(row["after"][1] == row["after"][2] != row["before"][1] for row in explorer.answer["classes"])

@@ -100,7 +100,8 @@ function outline(objects, number) {
 function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
   const map = svg("svg", { class: "patches" });
   const tip = div("tip");
-  const [selectedEdge, selected, pointed] = ["edge", "selected", "pointed"].map((name) => svg("path", { class: name }));
+  const paths = ["crosses", "edge", "selected", "pointed"].map((name) => svg("path", { class: name }));
+  const [crosses, selectedEdge, selected, pointed] = paths;
   const whole = html("img", { alt: "the whole photo" });
   const frame = div("frame");
   const crop = div("note");
@@ -110,14 +111,14 @@ function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
 
   function patch(number, x, y) {
     const element = svg("rect", { x, y, width: 1, height: 1, "data-object": number });
-    element.onclick = (event) => (event.shiftKey ? mute(number, !isMuted(number)) : select(number));
+    element.onclick = (event) => (event.shiftKey ? mute([number], !isMuted(number)) : select(number));
     element.onpointermove = (event) => {
       const row = effectOf(number);
       const about = row ? `: ${patchCount(row.patches)} here, ${effectText(row)}` : "";
       showTip(tip, event, `object ${number}${about}${isMuted(number) ? ", muted" : ""}`);
       mark({ pointed: number });
     };
-    return { number, element };
+    return { number, element, cross: `M${x} ${y}l1 1m0 -1l-1 1` };
   }
 
   function drawTints() {
@@ -128,8 +129,9 @@ function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
     for (const { number, element } of patches) {
       const strength = tint.checked ? (perPatch.get(number) ?? 0) / strongest : 0;
       element.setAttribute("class", isMuted(number) ? "muted" : strength < 0 ? "against" : "for");
-      element.style.fillOpacity = isMuted(number) ? 0.92 : 0.75 * Math.abs(strength);
+      element.style.fillOpacity = isMuted(number) ? 0.8 : 0.75 * Math.abs(strength);
     }
+    crosses.setAttribute("d", patches.map(({ number, cross }) => (isMuted(number) ? cross : "")).join(""));
   }
 
   map.onpointerleave = () => {
@@ -149,7 +151,7 @@ function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
     patches = photo.objects.flatMap((row, y) => row.map((number, x) => patch(number, x, y)));
     const image = svg("image", { href: photo.image, width: side, height: side });
     map.setAttribute("viewBox", `0 0 ${side} ${side}`);
-    map.replaceChildren(image, ...patches.map(({ element }) => element), selectedEdge, selected, pointed);
+    map.replaceChildren(image, ...patches.map(({ element }) => element), ...paths);
     whole.src = photo.whole;
     frame.style.inset = `${50 * (1 - photo.seen[1])}% ${50 * (1 - photo.seen[0])}%`;
     crop.textContent = photo.crop;
@@ -157,14 +159,14 @@ function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
   watch(["photo", "effects", "answer"], drawTints);
 
   const key = [html("b", { className: "for" }, "for"), " and ", html("b", { className: "against" }, "against")];
-  const help = div("note", "Click a patch to select its object, and shift-click to mute it.");
+  const help = div("note", "Click a patch to select; shift-click to mute.");
   const words = div("", html("label", {}, tint, " Tint what counts ", ...key), help, crop);
   return div("photo", div("stage", map, tip), div("under", div("whole", whole, frame), words));
 }
 
 // The leading classes, with their probabilities before and after muting, and alpha.
 function answerPane({ model, ask, watch }) {
-  const heads = ["class (click to explain it)", "backbone", "branch", "mixture"].map((name) => html("th", {}, name));
+  const heads = ["click to explain", "backbone", "branch", "mixture"].map((name) => html("th", {}, name));
   const body = html("tbody");
   const alpha = html("input", { type: "range", min: 0, max: 1, step: 0.01, ariaLabel: "alpha" });
   const alphaText = html("span", { className: "alpha" });
@@ -199,12 +201,15 @@ function answerPane({ model, ask, watch }) {
 }
 
 // The photo's objects, with how much each counts for or against the explained class.
-function effectsPane({ model, ask, watch, marks, mark, select, mute, isMuted }) {
+function effectsPane({ model, watch, marks, mark, select, mute, isMuted }) {
   const title = html("b");
-  const progress = html("span", { className: "note progress" });
+  const progress = html("span", { className: "note measured" });
   const list = div("objects");
   const muting = html("span");
-  const unmute = button("Unmute all", () => ask("unmute_all"));
+  const objectsWhere = (holds) => model.get("effects").rows.filter(holds).map((row) => row.object);
+  const muteFor = button("all for", () => mute(objectsWhere((row) => row.effect > 0), true));
+  const muteAgainst = button("all against", () => mute(objectsWhere((row) => row.effect < 0), true));
+  const unmute = button("none", () => mute(model.get("answer").muted, false));
   const lines = new Map(); // kept while their photo is open, since one that is replaced would lose a click
   let sortedFor = null;
 
@@ -212,7 +217,7 @@ function effectsPane({ model, ask, watch, marks, mark, select, mute, isMuted }) 
     const bar = div("bar");
     const value = html("span", { className: "value" });
     const box = html("input", { type: "checkbox", checked: isMuted(number), ariaLabel: `mute object ${number}` });
-    box.onchange = () => mute(number, box.checked);
+    box.onchange = () => mute([number], box.checked);
     const size = html("span", { className: "note" }, `${patchCount(patches)} here`);
     const name = html("span", {}, `object ${number}`);
     const pick = html("button", { onclick: () => select(number) }, name, size, div("track", bar), value);
@@ -247,8 +252,9 @@ function effectsPane({ model, ask, watch, marks, mark, select, mute, isMuted }) 
     sortedFor = name;
     const measured = rows.filter((row) => row.measured).length;
     title.textContent = `What each object adds to the branch's log-odds of ${name}`;
-    progress.textContent = `${measured} of ${rows.length} measured${measured < rows.length ? "; ≈ is an estimate" : ""}`;
+    progress.textContent = `${measured} of ${rows.length} measured${measured < rows.length ? "; ≈ estimated" : ""}`;
     muting.textContent = model.get("answer").muting || "Mute an object to leave its patches out of the branch.";
+    muteFor.disabled = muteAgainst.disabled = rows.some((row) => row.effect === null);
     unmute.disabled = !model.get("answer").muting;
     drawMarks();
   }
@@ -268,7 +274,8 @@ function effectsPane({ model, ask, watch, marks, mark, select, mute, isMuted }) 
   list.onpointerleave = draw;
   watch(["effects", "answer"], draw);
   watch(["answer", "problem"], () => lines.forEach(({ box }, number) => (box.checked = isMuted(number))));
-  return div("effects", div("heading", title, progress), list, div("heading muting", muting, unmute));
+  const heading = div("heading", progress, div("group", "Mute", muteFor, muteAgainst, unmute));
+  return div("effects", title, heading, list, div("muting", muting));
 }
 
 // The selected object in all indexed photos: its gallery and its classes.
@@ -318,7 +325,7 @@ function render({ model, el }) {
   }
 
   const isMuted = (number) => model.get("answer").muted?.includes(number) ?? false;
-  const mute = (number, on) => ask("mute", [number, on]);
+  const mute = (numbers, on) => ask("mute", [numbers, on]);
   const shared = { model, ask, watch, marks, mark, select, mute, isMuted };
 
   const name = div("name");

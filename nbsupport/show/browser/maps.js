@@ -40,10 +40,10 @@ function render({ model, el }) {
   }
 
   function marker({ colour, is_open, is_ringed }, [x, y]) {
-    const r = colour && dots.length < 400 ? 0.012 : Math.max(0.004, Math.min(0.012, 0.15 / Math.sqrt(dots.length)));
+    const r = colour || dots.length < 200 ? 0.012 : 0.005;
     const shape = is_open
       ? svg("path", { d: `M0 ${-1.2 * r}L${r} ${0.7 * r}H${-r}Z`, fill: "none", stroke: colour })
-      : svg("circle", { r: colour ? Math.max(r, 0.01) : r, fill: colour ?? "darkgrey" });
+      : svg("circle", { r, fill: colour ?? "darkgrey" });
     const ring = is_ringed ? svg("circle", { r: 0.028, fill: "none", stroke: "black" }) : "";
     return svg("g", { class: "dot", transform: `translate(${x} ${y})` }, shape, ring);
   }

@@ -35,8 +35,9 @@ function connect(model, el) {
   }
 
   async function ask(action, args = [], buffers = []) {
-    const request = (latest = askQuietly(action, args, buffers));
     root.classList.add("waiting");
+    const request = askQuietly(action, args, buffers);
+    latest = request;
     await request;
     if (request === latest) root.classList.remove("waiting");
   }
@@ -52,7 +53,8 @@ function connect(model, el) {
     promised.delete(answered);
   });
   watch(["problem"], () => (problem.textContent = model.get("problem")));
-  root.addEventListener("keydown", (event) => event.stopPropagation()); // or the notebook takes keys as its shortcuts
+  // JupyterLab would take letters that are typed into a list as commands, and "dd" deletes the cell.
+  root.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = true));
   el.append(root);
   return { root, problem, ask, askQuietly, watch };
 }
