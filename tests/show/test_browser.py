@@ -187,6 +187,9 @@ def test_the_lists_lead_to_what_llb_fixed_broke_and_got_wrong(explorer, index):
     expect(explorer.locator(".name")).to_have_text("cross/0000.jpg")
     explorer.get_by_label("next").click()
     expect(explorer.locator(".name")).to_have_text("cross/0001.jpg")
+    explorer.get_by_label("photo", exact=True).fill("4")
+    explorer.get_by_label("photo", exact=True).press("Enter")
+    expect(explorer.locator(".name")).to_have_text("cross/0003.jpg")
     explorer.get_by_label("photos", exact=True).select_option("ring")
     explorer.get_by_label("next").press_sequentially("dd")  # to JupyterLab, this means: delete the cell
     expect(explorer.locator(".name")).to_have_text("ring/0000.jpg")

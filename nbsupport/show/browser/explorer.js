@@ -13,6 +13,17 @@ const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const patchCount = (count) => (count === 1 ? "1 patch" : `${count} patches`);
 const button = (text, onclick, properties = {}) => html("button", { onclick, ...properties }, text);
 
+// Returns a field whose number is taken on Enter too. Inside a cell, JupyterLab cancels that key's usual effect.
+function numberField(properties) {
+  const field = html("input", { type: "number", ...properties });
+  field.onkeydown = ({ key }) => {
+    if (key !== "Enter") return;
+    field.blur(); // which reports the change
+    field.focus();
+  };
+  return field;
+}
+
 function effectText({ effect, measured }) {
   if (effect === null) return "…";
   return `${measured ? "" : "≈ "}${effect < 0 ? "−" : "+"}${Math.abs(effect).toFixed(3)}`;
@@ -31,7 +42,7 @@ function toolbar({ model, ask, watch }) {
   }
   const outcomes = Object.entries(OUTCOMES).map(([name, title]) => button("", () => chooseList(name), { name, title }));
 
-  const place = html("input", { type: "number", min: 1, ariaLabel: "photo" });
+  const place = numberField({ min: 1, ariaLabel: "photo" });
   const goTo = (number) => {
     place.value = number;
     ask("go_to", [number - 1]);
@@ -281,7 +292,7 @@ function effectsPane({ model, watch, marks, mark, select, mute, isMuted }) {
 // The selected object in all indexed photos: its gallery and its classes.
 function objectPane({ model, ask, watch, select }) {
   const last = model.get("choices").objects - 1;
-  const number = html("input", { type: "number", min: 0, max: last, ariaLabel: "object number" });
+  const number = numberField({ min: 0, max: last, ariaLabel: "object number" });
   number.onchange = () => number.value && select(Number(number.value));
   const text = html("span");
   const gallery = div("gallery");
