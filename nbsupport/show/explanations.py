@@ -11,6 +11,7 @@ from nbsupport.show.canvas import Figure, draw, plain
 
 _FOR = "#0077FF"  # as in browser/style.css
 _AGAINST = "#FF5500"
+_FULL_TINT = 0.6  # an opacity through which the photo still shows
 
 
 def verdict(explanation: Explanation, alpha: float, muted: tuple[int, ...] = ()) -> str:
@@ -38,6 +39,17 @@ def crop_note(explanation: Explanation) -> str:
     if across * down > 0.995:
         return f"The model sees all of this {width} × {height} photo."
     return f"The model sees only the centre of this {width} × {height} photo: {across * down:.0%} of it."
+
+
+def tints(effects: pd.DataFrame) -> pd.Series:
+    """Returns the opacity of each object's tint, by its effect per patch. It is negative for one that counts against.
+
+    The strongest twentieth of the patches get the full tint, so that a single strong patch does not pale all others.
+    """
+    per_patch = (effects.effect / effects.patches).fillna(0)
+    strengths = per_patch.abs().repeat(effects.patches)
+    strong = strengths.quantile(0.95) or strengths.max() or 1
+    return _FULL_TINT * (per_patch / strong).clip(-1, 1)
 
 
 def explanation_figure(explanation: Explanation, count: int = 10) -> Figure:
@@ -71,9 +83,9 @@ def explanation_figure(explanation: Explanation, count: int = 10) -> Figure:
 def _draw_tints(axis: Axes, explanation: Explanation, effects: pd.DataFrame) -> None:
     """Draws the photo in grey, with each object's effect shared among its patches."""
     objects = explanation.map.objects
-    per_patch = (effects.effect / effects.patches)[objects.ravel()].to_numpy().reshape(objects.shape)
-    overlay = np.where(per_patch[..., None] > 0, to_rgba(_FOR), to_rgba(_AGAINST))
-    overlay[..., 3] = 0.75 * abs(per_patch) / (abs(per_patch).max() or 1)
+    patch_tints = tints(effects)[objects.ravel()].to_numpy().reshape(objects.shape)
+    overlay = np.where(patch_tints[..., None] > 0, to_rgba(_FOR), to_rgba(_AGAINST))
+    overlay[..., 3] = abs(patch_tints)
     axis.imshow(explanation.map.image.convert("L").convert("RGB"), extent=(0, 1, 1, 0))
     axis.imshow(overlay, extent=(0, 1, 1, 0), interpolation="nearest")
 

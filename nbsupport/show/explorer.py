@@ -16,7 +16,7 @@ from nbsupport.photos.names import class_name
 from nbsupport.photos.reader import capped, read_image
 from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure
-from nbsupport.show.explanations import counted, crop_note, explanation_figure, verdict
+from nbsupport.show.explanations import counted, crop_note, explanation_figure, tints, verdict
 from nbsupport.show.widgets import Interactive, Panel, inline
 
 _LARGEST_UPLOAD = 200_000_000  # bytes
@@ -253,7 +253,7 @@ class _Explorer(Interactive):
 
     def _show_effects(self, explanation: Explanation) -> None:
         label = self._explained_class(explanation)
-        table = explanation.effects(label)
+        table = explanation.effects(label).assign(tint=tints)
         self.effects = {
             "name": self.names[label],
             "can_mute": explanation.can_mute,

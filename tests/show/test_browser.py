@@ -181,6 +181,7 @@ def test_the_lists_lead_to_what_llb_fixed_broke_and_got_wrong(explorer, index):
     explorer.get_by_label("alpha").fill("1")
     expect(explorer.get_by_role("button", name="broken: 0")).to_be_disabled()
     expect(explorer.locator(".verdict")).to_contain_text("Right: ")
+    expect(explorer.get_by_text("the branch has no say")).to_be_visible()
     explorer.get_by_label("alpha").fill(str(index.model.alpha))
 
     explorer.get_by_role("button", name="all: 48").click()

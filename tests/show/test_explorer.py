@@ -7,6 +7,7 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -18,6 +19,7 @@ from nbsupport.measure import ObjectIndex
 from nbsupport.measure.latent.centroids import Centroids
 from nbsupport.photos.names import class_name, imagenet_lineages
 from nbsupport.show import centroid_explorer, centroid_maps, class_histograms, object_explorer, object_maps, widgets
+from nbsupport.show.explanations import tints
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +111,11 @@ def test_without_a_browser_the_explorer_is_a_picture(world_val, tmp_path, monkey
     (explorer,) = widget.children
     assert ("cannot mute" in explorer.photo["warning"]) == (branch is Noisy)
     assert json.dumps([explorer.effects, explorer.answer, explorer.selection], allow_nan=False)
+
+
+def test_one_strong_patch_does_not_pale_the_tint_of_the_others():
+    effects = pd.DataFrame({"patches": [1, 95, 100], "effect": [50, -0.95, 0.5]})
+    assert tints(effects).tolist() == pytest.approx([0.6, -0.6, 0.3])
 
 
 def overlaps(figure, texts):

@@ -134,13 +134,12 @@ function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
 
   function drawTints() {
     const rows = model.get("effects").rows ?? [];
-    const perPatch = new Map(rows.map((row) => [row.object, row.effect / row.patches]));
-    const strongest = Math.max(...[...perPatch.values()].map(Math.abs), 1e-9);
+    const tints = new Map(rows.map((row) => [row.object, row.tint]));
     map.classList.toggle("tinted", tint.checked);
     for (const { number, element } of patches) {
-      const strength = tint.checked ? (perPatch.get(number) ?? 0) / strongest : 0;
+      const strength = tint.checked ? (tints.get(number) ?? 0) : 0;
       element.setAttribute("class", isMuted(number) ? "muted" : strength < 0 ? "against" : "for");
-      element.style.fillOpacity = isMuted(number) ? 0.8 : 0.75 * Math.abs(strength);
+      element.style.fillOpacity = isMuted(number) ? 0.8 : Math.abs(strength);
     }
     crosses.setAttribute("d", patches.map(({ number, cross }) => (isMuted(number) ? cross : "")).join(""));
   }
@@ -183,6 +182,7 @@ function answerPane({ model, ask, watch }) {
   const alphaText = html("span", { className: "alpha" });
   alpha.oninput = () => (alphaText.textContent = `alpha ${Number(alpha.value).toFixed(2)}`);
   alpha.onchange = () => ask("set_alpha", [Number(alpha.value)]);
+  const noSay = div("note", "At alpha 1 the branch has no say. Lower it to see what the branch would fix or break.");
 
   function probability(before, after) {
     const was = percent(before) === percent(after) ? "" : html("s", {}, percent(before));
@@ -205,10 +205,11 @@ function answerPane({ model, ask, watch }) {
   watch(["listing"], () => {
     alpha.value = model.get("listing").alpha;
     alpha.oninput();
+    noSay.hidden = model.get("listing").alpha < 1;
   });
   const ends = ["branch alone", "backbone alone"].map((text) => html("span", { className: "note" }, text));
   const table = html("table", { className: "classes" }, html("thead", {}, html("tr", {}, ...heads)), body);
-  return div("", table, div("group slider", alphaText, ends[0], alpha, ends[1]));
+  return div("", table, div("group slider", alphaText, ends[0], alpha, ends[1]), noSay);
 }
 
 // The photo's objects, with how much each counts for or against the explained class.
@@ -314,7 +315,9 @@ function objectPane({ model, ask, watch, select }) {
     const here = (model.get("photo").objects ?? []).flat().filter((each) => each === selection.object).length;
     number.value = selection.object ?? "";
     text.textContent = isEmpty(selection) ? "" : `In this photo: ${patchCount(here)}. ${selection.text}`;
-    gallery.replaceChildren(...(selection.gallery ?? []).map((each) => tile(each, selection.object)));
+    const tiles = (selection.gallery ?? []).map((each) => tile(each, selection.object));
+    const help = div("note", "Its patches, from as many different photos as it has. Click one to open its photo.");
+    gallery.replaceChildren(tiles.length ? help : "", ...tiles);
     const heading = selection.classes?.length ? div("note", "The classes of its patches") : "";
     classes.replaceChildren(heading, ...(selection.classes ?? []).map(classShare));
   });
