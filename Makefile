@@ -37,7 +37,8 @@ test-original:
 # since diffusers needs a newer transformers than the rest does.
 LOWEST_TESTS := tests/photos tests/recombine/test_render.py tests/store/test_fornet.py tests/train/test_train.py \
 	tests/train/test_colour.py tests/measure/test_llb_analyses.py tests/measure/test_report.py \
-	tests/measure/test_attribution.py tests/test_format_2.py
+	tests/measure/test_attribution.py tests/measure/test_explanations.py tests/show/test_explorer.py \
+	tests/test_format_2.py
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nbsupport.llb.branch import Branch
 from nbsupport.plumbing.errors import InputError
@@ -33,7 +34,8 @@ class BranchPass:
             self._tokens = branch.entry(tokens)
             self._branch = _with_layer(branch, "entry", nn.Identity())
             self._attention_bias = tokens.new_zeros(1, 1, 1, 1 + branch.patches).requires_grad_()
-            with torch.enable_grad():
+            # Not every fused attention kernel gives the gradient of a bias.
+            with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
                 output = self._branch(self._tokens, attention_bias=self._attention_bias)
         else:
             self._tokens = tokens

@@ -257,7 +257,8 @@ def test_latent_objects_and_centroids(on_both, world, world_store):
         model = LLB(tiny_vit(photos.classes), **BRANCH)
         index = ObjectIndex(moved(shaken(model), device), photos, folder, world_store)
         looked_at = index.look_at(photos[0][0])
-        return index.table, looked_at.probabilities(0.5), class_centroids(model, photos, folder).vectors
+        effects = index.explain(0).effects(measure=1).effect.sort_index().tolist()  # one measured, the rest estimated
+        return index.table, looked_at.probabilities(0.5), effects, class_centroids(model, photos, folder).vectors
 
     found, expected = on_both(work)
     assert_same_tables(found[0], expected[0])
