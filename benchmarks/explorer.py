@@ -42,14 +42,18 @@ SELECT = "select an object"
 MUTE = "mute an object"
 EXPLAIN = "explain another class"
 ALPHA = "move alpha"
-OPEN = "open a photo"
+OPEN = "open a photo, with its effects and gallery"
+ANSWER = "open a photo, until its answer"
 
-# Sends an event to an element, and returns the milliseconds until the frame with the kernel's whole answer is painted.
-UNTIL_PAINTED = """async (element, type) => {
+# Sends an event to an element, and returns the milliseconds until the frame with the kernel's whole answer is painted,
+# or the one with the next photo and its classes.
+UNTIL_PAINTED = """async (element, [type, untilNextPhoto]) => {
     const root = element.closest(".nbsupport");
+    const photo = root.querySelector(".patches image");
+    const isWaiting = () => (untilNextPhoto ? photo.isConnected : root.classList.contains("waiting"));
     const started = performance.now();
     element.dispatchEvent(new MouseEvent(type, { bubbles: true }));
-    do await new Promise(requestAnimationFrame); while (root.classList.contains("waiting"));
+    do await new Promise(requestAnimationFrame); while (isWaiting());
     await new Promise((resolve) => setTimeout(resolve));
     return performance.now() - started;
 }"""
@@ -127,6 +131,7 @@ benchmark["object_explorer"](index)"""
             area.get_by_label("alpha").evaluate("(slider, alpha) => slider.value = alpha", turn / 20)
             events = {
                 ALPHA: (area.get_by_label("alpha"), "change"),
+                ANSWER: (area.get_by_label("next"), "click"),
                 OPEN: (area.get_by_label("next"), "click"),
                 POINT: (area.locator(".patches rect").nth(turn), "pointermove"),
                 SELECT: (area.locator(".patches rect").nth(turn), "click"),
@@ -135,7 +140,7 @@ benchmark["object_explorer"](index)"""
             }
             for action, (element, event) in events.items():
                 time.sleep(1)
-                times[action].append(element.evaluate(UNTIL_PAINTED, event))
+                times[action].append(element.evaluate(UNTIL_PAINTED, [event, action == ANSWER]))
     return times
 
 

@@ -13,6 +13,7 @@ from nbsupport.llb import Branch
 from nbsupport.llb.loss import mix
 from nbsupport.measure import ObjectIndex
 from nbsupport.measure.latent.explanations import Explanation
+from nbsupport.plumbing.row_cache import cached_rows
 
 
 def by_hand(model, photo, muted):
@@ -116,6 +117,20 @@ def test_the_indexs_answers_follow_alpha(world_val, tmp_path):
         assert index.predictions.mixture.tolist() == expected
         assert index.outcomes().wrong.tolist() == (index.labels != expected).tolist()
     assert not index.outcomes().fixed.any() and index.outcomes(alpha=0).fixed.any()
+
+
+def test_the_indexs_answers_are_the_mixtures_with_ties_and_where_a_third_class_wins(world_val, tmp_path):
+    index = ObjectIndex(explorable(world_val.classes), world_val, tmp_path)
+    visual, branch = torch.randn(2, len(index), 6, generator=torch.Generator().manual_seed(0))
+    visual[0] = torch.tensor([0, 2, 2, 0, 0, 0])
+    branch[0] = torch.tensor([0, 0, 1, 0, 3, 3])
+    visual[1] = torch.tensor([3, 2.7, 0, 0, 0, 0])
+    branch[1] = torch.tensor([0, 2.7, 3, 0, 0, 0])
+    rows = {"index": np.arange(len(index)), "visual_logits": visual.numpy(), "branch_logits": branch.numpy()}
+    index._rows = cached_rows(tmp_path / "rows", len(index), lambda _: [rows], "Writing rows")
+    for index.model.alpha in (0, 0.01, 0.2, 0.45, 0.8, 0.99, 1):
+        assert index.predictions.mixture.tolist() == mix(visual, branch, index.model.alpha).argmax(1).tolist()
+    assert mix(visual, branch, 0.45)[1].argmax() == 1
 
 
 def test_typical_objects_cover_half_of_a_class_however_many_that_takes(world_val, tmp_path):

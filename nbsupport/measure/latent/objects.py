@@ -53,6 +53,19 @@ def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
     return cache.rows("objects", model, photos, batches, model.device)
 
 
+def _turning_weight(own_logits: Tensor, other_logits: Tensor) -> Tensor:
+    """Returns the other head's least weight in the mixture at which a class draws level with this head's answer.
+
+    The logits are [B, C], and the weights [B]. It is 1 where both heads give the same answer.
+    """
+    own = own_logits.softmax(1)
+    other = other_logits.softmax(1)
+    answer = own_logits.argmax(1, keepdim=True)
+    lead = own.gather(1, answer) - own
+    deficit = other - other.gather(1, answer)
+    return torch.where(deficit > 0, lead / (lead + deficit), 1).amin(1)
+
+
 class ObjectIndex:
     """Built once per model and photos, and kept under ``output_dir``. A *row* is a readable photo's place in it.
 
@@ -243,23 +256,33 @@ class ObjectIndex:
         return self._answers(self.model.alpha)
 
     @cached_property
-    def _answers_alone(self) -> tuple[np.ndarray, np.ndarray]:
-        """The backbone's answer to each photo, and the branch's."""
-
-        def best(logits: np.ndarray) -> np.ndarray:
-            return np.concatenate([np.asarray(logits[piece]).argmax(1) for piece in self._rows.pieces()])
-
-        return best(self._rows["visual_logits"]), best(self._rows["branch_logits"])
+    def _heads(self) -> pd.DataFrame:
+        """A row per photo: each head's own answer, and the other's weight below which the mixture keeps that answer."""
+        tables = []
+        for piece in self._rows.pieces():
+            visual_logits = torch.tensor(self._rows["visual_logits"][piece])
+            branch_logits = torch.tensor(self._rows["branch_logits"][piece])
+            columns = {
+                "backbone": visual_logits.argmax(1),
+                "branch": branch_logits.argmax(1),
+                "backbone_limit": _turning_weight(visual_logits, branch_logits),
+                "branch_limit": _turning_weight(branch_logits, visual_logits),
+            }
+            tables.append(pd.DataFrame({name: column.numpy() for name, column in columns.items()}))
+        return pd.concat(tables, ignore_index=True)
 
     def _mix_answers(self, alpha: float) -> pd.DataFrame:
-        backbone, branch = self._answers_alone
-        mixture = backbone.copy()  # where both agree, so does any mixture of them
+        """Mixes only the photos on which neither head has its way, so that moving alpha is quick with many classes."""
+        heads = self._heads
+        keeps_backbone = (1 - alpha < heads.backbone_limit).to_numpy()
+        keeps_branch = (alpha < heads.branch_limit).to_numpy()
+        mixture = np.where(keeps_backbone, heads.backbone, heads.branch)
         for piece in self._rows.pieces():
-            disputed = piece.start + np.flatnonzero(backbone[piece] != branch[piece])
+            disputed = piece.start + np.flatnonzero(~keeps_backbone[piece] & ~keeps_branch[piece])
             visual_logits = torch.tensor(self._rows["visual_logits"][disputed])
             branch_logits = torch.tensor(self._rows["branch_logits"][disputed])
             mixture[disputed] = mix(visual_logits, branch_logits, alpha).argmax(1).numpy()
-        return pd.DataFrame({"backbone": backbone, "mixture": mixture, "label": self.labels})
+        return pd.DataFrame({"backbone": heads.backbone, "mixture": mixture, "label": self.labels})
 
     def outcomes(self, alpha: float | None = None) -> pd.DataFrame:
         """Returns a row per photo: whether the mixture is ``wrong``, and whether it is ``fixed`` or ``broken``.
