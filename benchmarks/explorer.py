@@ -37,6 +37,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 ROWS = 50_000
 ROUNDS = 9
+AIMING = 0.2  # seconds from a move of the pointer to its click
 POINT = "point at a patch"
 SELECT = "select an object"
 MUTE = "mute an object"
@@ -116,7 +117,7 @@ def in_the_kernel(index: ObjectIndex) -> dict[str, list[float]]:
 
 
 def in_the_browser(name: str, folder: Path) -> dict[str, list[float]]:
-    """Clicks come a second apart, so they meet a kernel that is busy measuring the photo's objects, as a user's do."""
+    """Actions come a second apart, so the kernel is measuring the photo's objects when the pointer starts to move."""
     from lab import run_in_lab
 
     set_up = f"""
@@ -139,7 +140,9 @@ benchmark["object_explorer"](index)"""
                 EXPLAIN: (area.locator(".classes button[aria-pressed=false]").first, "click"),
             }
             for action, (element, event) in events.items():
-                time.sleep(1)
+                time.sleep(1 - AIMING)
+                area.locator(".verdict").dispatch_event("pointermove")
+                time.sleep(AIMING)
                 times[action].append(element.evaluate(UNTIL_PAINTED, [event, action == ANSWER]))
     return times
 

@@ -1,7 +1,7 @@
 // Draws the explorer of latent objects. Every number comes from explorer.py.
 
 const PIECE = 2 ** 20; // bytes of an upload in one message
-const PAUSE = 250; // milliseconds after an action before measuring goes on
+const PAUSE = 400; // milliseconds after an action or a move of the pointer before measuring goes on
 const OUTCOMES = {
   all: "every photo",
   wrong: "the mixture's answer is wrong",
@@ -325,6 +325,34 @@ function objectPane({ model, ask, watch, select }) {
   return div("object", div("group", label, text), div("columns", gallery, classes));
 }
 
+// Has the kernel replace the estimates by measurements, a few at a time, and returns the function that stops this.
+// It pauses while the pointer moves, so that the click which follows finds the kernel free.
+function measureWhileIdle({ model, root, askQuietly, watch }) {
+  let timer = null;
+  let isMeasuring = false;
+  let isStopped = false;
+
+  async function measure() {
+    timer = null;
+    const { rows, can_mute } = model.get("effects");
+    if (isStopped || isMeasuring || !can_mute || model.get("problem") || rows.every((row) => row.measured)) return;
+    if (root.classList.contains("waiting")) return pause();
+    isMeasuring = true;
+    await askQuietly("measure");
+    isMeasuring = false;
+    if (timer === null) measure();
+  }
+
+  function pause() {
+    clearTimeout(timer);
+    timer = setTimeout(measure, PAUSE);
+  }
+
+  root.onpointermove = root.onpointerdown = pause;
+  watch(["answer", "selection", "problem"], pause);
+  return () => (isStopped = true);
+}
+
 function render({ model, el }) {
   const { root, problem, ask, askQuietly, watch } = connect(model, el);
 
@@ -362,30 +390,7 @@ function render({ model, el }) {
     if (answer.muting) name.append(html("b", {}, " with objects muted"));
   });
 
-  // While nothing else is asked, the kernel replaces the estimates by measurements, a few at a time.
-  let timer = null;
-  let isMeasuring = false;
-
-  async function measure() {
-    const { rows, can_mute } = model.get("effects");
-    if (isMeasuring || !can_mute || model.get("problem") || rows.every((row) => row.measured)) return;
-    if (root.classList.contains("waiting")) return measureIn(PAUSE);
-    isMeasuring = true;
-    await askQuietly("measure");
-    isMeasuring = false;
-    measureIn(0);
-  }
-
-  function measureIn(milliseconds) {
-    clearTimeout(timer);
-    timer = setTimeout(measure, milliseconds);
-  }
-
-  watch(["answer", "selection", "problem"], () => measureIn(PAUSE));
-  return () => {
-    isMeasuring = true; // for good: the widget has left the page
-    clearTimeout(timer);
-  };
+  return measureWhileIdle({ model, root, askQuietly, watch });
 }
 
 export default { render };
