@@ -44,8 +44,8 @@ class _Explorer(Interactive):
     selection = traitlets.Dict().tag(sync=True)
 
     def __init__(self, index: ObjectIndex) -> None:
-        of_photos = [self.choose_list, self.go_to, self.open_row, self.receive_piece, self.open_upload]
-        of_objects = [self.select, self.mute, self.explain_class, self.set_alpha, self.measure]
+        of_photos = self.choose_list, self.go_to, self.open_row, self.receive_piece, self.open_upload
+        of_objects = self.select, self.mute, self.explain_class, self.set_alpha, self.measure
         super().__init__("explorer.js", of_photos + of_objects)
         self.index = index
         self.names = [class_name(name) for name in index.classes]

@@ -118,12 +118,14 @@ def _name_points(axis: Axes, points: np.ndarray, names: Mapping[int, str]) -> No
         return is_crossed or any(line.intersects_bbox(other) for other in name_boxes)
 
     for place, name in names.items():
-        text = axis.text(*points[place], plain(name, 20), ha="center", va="center", fontsize=8, in_layout=False)
-        box, line = min(_places_around(dots[place], text.get_window_extent().size), key=lambda each: harm(*each))
+        text = axis.text(0, 0, plain(name, 20), ha="center", va="center", fontsize=8, in_layout=False)
+        size = np.array(text.get_window_extent().size)
+        box, line = min(_places_around(dots[place], size), key=lambda each: harm(*each))
         name_boxes.append(box)
         lines.append(line)
         in_data = axis.transData.inverted().transform
-        text.set_position(in_data((box.p0 + box.p1) / 2))
+        x, y = in_data((box.p0 + box.p1) / 2)
+        text.set_position((x, y))
         axis.add_artist(Line2D(*in_data(line.vertices).T, color="black", lw=0.5))
 
 

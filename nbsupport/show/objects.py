@@ -101,7 +101,7 @@ def class_histograms(index: ObjectIndex, labels: Sequence[int], count: int = 12)
     figure, axes = panels(len(labels), 4.4, 2.8)
     for axis, label in zip(axes, labels, strict=True):
         shares = index.counts[label] / max(index.counts[label].sum(), 1)
-        in_use = np.count_nonzero(shares)
+        in_use = int(np.count_nonzero(shares))
         top = np.argsort(-shares, kind="stable")[: min(count, in_use)].tolist()
         axis.bar(range(len(top)), shares[top], color=[tints.get(number, "darkgrey") for number in top])
         axis.set_xticks(range(len(top)), map(str, top), fontsize=8, rotation=90 if len(shares) > 1000 else 0)
