@@ -271,7 +271,7 @@ def test_the_bias_widget(outputs):
 def test_the_review_widget(outputs, folder):
     area = outputs["review"]
     area.get_by_role("button", name="Next").click()
-    expect(area).to_contain_text("Page 2 of 12. Rejected: 0")
+    expect(area).to_contain_text("Page 2 of 3. Rejected: 0")
     area.get_by_role("button", name="Reject").first.click()
     expect(area).to_contain_text("Rejected: 1 of 48")
     (key,) = SceneStore(folder / "store").rejected
