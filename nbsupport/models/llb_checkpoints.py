@@ -1,6 +1,7 @@
 """An LLB checkpoint holds the branch and a reference to the backbone, or the backbone too where there is none."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,8 @@ from nbsupport.models.references import Reference, split_name
 from nbsupport.models.refitting import heads_of, with_head
 from nbsupport.models.vit_conversion import as_timm_vit
 from nbsupport.plumbing.errors import InputError
+
+ALPHA_RULE = "sign test"  # how held-out photos choose alpha, as a run records it
 
 Load = Callable[[str, Mapping[str, Any]], Classifier]  # a reference's name and options -> its model
 
@@ -87,6 +90,13 @@ def fill_llb(model: LLB, tensors: Mapping[str, Tensor], about: Mapping[str, Any]
     if about["backbone"] is None:
         model.network.backbone.load_state_dict(_under(tensors, "backbone."))
     model.alpha = about["alpha"]
+    how_chosen = about["training"].get("alpha", [])
+    if "held_out" in how_chosen and ALPHA_RULE not in how_chosen and model.alpha < 1:
+        warnings.warn(
+            f"This LLB model's alpha, {model.alpha:g}, was chosen by an earlier rule, which took luck on the held-out "
+            "photos for a gain. Run 05_llb or train_llb again: that keeps the weights, and chooses alpha anew.",
+            stacklevel=2,
+        )
 
 
 def _under(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ from nbsupport.llb.loss import Loss
 from nbsupport.models import LLB, checkpoints
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import has_users_layers, name_weights
+from nbsupport.models.llb_checkpoints import ALPHA_RULE
 from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.checks import Share, checked
@@ -29,7 +30,7 @@ from nbsupport.train.branches import Branches, branch_files, overrides_loss
 from nbsupport.train.evaluate import check_inputs
 from nbsupport.train.execution import Execution
 from nbsupport.train.fitting import fit
-from nbsupport.train.llb_validation import LlbValidation
+from nbsupport.train.llb_validation import LlbValidation, most_accurate_alpha, proven_alpha
 from nbsupport.train.losses import pick_loss
 from nbsupport.train.photo_cache import BackbonePasses, Cache
 from nbsupport.train.recipes import Recipe
@@ -61,6 +62,7 @@ def train_llb(
 
     ``source`` is photos, or a store with ``recombination``; the photos ``held_out`` are left out of it. ``alpha`` is a
     number, or is chosen on ``"held_out"`` or, as in the paper, on ``"validation"``; by default it stays as it is.
+    Held-out photos choose 1, the backbone alone, unless a mixture beats that by more than luck would.
     ``cached_tokens`` runs the backbone once per photo and so drops all augmentation, which departs from the paper.
     ``loss`` replaces the cross-entropy, as in :func:`train_classifier`.
     """
@@ -105,8 +107,12 @@ def train_llb(
         judged = scored
     else:  # the backbone may have seen the held-out photos, which only favours it; the branch must not have
         judges = choosing and unseen_photos(choosing, samples.photos, "held-out")
-        judged = BackbonePasses(main.backbone, judges, branches.taps, cache) if judges else scored
-    validate = LlbValidation(branches, scored, choosing=judged if judges else None)
+        judged = scored if judges is None else BackbonePasses(main.backbone, judges, branches.taps, cache)
+    needs_proof = alpha == "held_out"
+    rule = proven_alpha if needs_proof else most_accurate_alpha
+    validate = LlbValidation(branches, scored, judged if judges or needs_proof else None, rule)
+    # The rule counts as part of the validation, so a run from before it keeps its weights and chooses alpha again.
+    named_rule = {"alpha_rule": ALPHA_RULE} if needs_proof else {}
 
     files = branch_files(list(models))
 
@@ -140,7 +146,7 @@ def train_llb(
         parts={
             "branches": models,
             "order": list(models) if len(models) > 1 else None,
-            "validation": {"scored": unseen, "choose_alpha": judges},
+            "validation": {"scored": unseen, "choose_alpha": judges, **named_rule},
             "cached_tokens": cached_tokens or None,
             "loss": loss,
         },
@@ -148,11 +154,11 @@ def train_llb(
             "backbone": main.source["backbone"]["name"],
             "branches": [[name, model.source["branch"], starts[name]] for name, model in models.items()],
             "validation": validation.fingerprint,
-            "alpha": [alpha, choosing.fingerprint] if choosing else validate.given_alphas,
+            "alpha": [alpha, choosing.fingerprint, *named_rule.values()] if choosing else validate.given_alphas,
             "cached_tokens": cached_tokens,
         },
         format_1=as_format_1,
-        scored_all=len(unseen) == len(validation) and len(judges or ()) == len(choosing or ()),
+        scored_all=len(unseen) == len(validation) and not needs_proof,
         trained_on=trained_on,
         network=branches,
         compilable=branches,

@@ -1,7 +1,13 @@
 """Training branches: the speed-ups change nothing, alpha is chosen honestly, and a stopped run continues."""
 
 import math
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
+import nbformat
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -10,9 +16,12 @@ from vits import BRANCH, tiny_vit
 from nbsupport import LLB, InputError, Recombination, audit, load_classifier, open_photos
 from nbsupport.llb import get_branches
 from nbsupport.measure import llb_table, score_llb
+from nbsupport.measure.latent.llb_scores import gains
 from nbsupport.photos.collection import Photos
+from nbsupport.runs.records import write_record
 from nbsupport.train import (
     Execution,
+    format_1,
     get_recipe,
     llb_training,
     load_branches,
@@ -21,6 +30,8 @@ from nbsupport.train import (
     train_classifier,
     train_llb,
 )
+from nbsupport.train.fitting import fit
+from nbsupport.train.llb_validation import ALPHAS, Tally, proven_alpha
 from nbsupport.train.optimisers import make_optimizer, make_schedule
 
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 3e-3}
@@ -94,17 +105,111 @@ def test_a_stopped_run_continues_to_the_same_branch(train, photos):
     assert load_classifier(resumed.folder).alpha == load_classifier(whole.folder).alpha
 
 
-@pytest.mark.parametrize("chosen_on", ["held_out", "validation"])
-def test_alpha_is_the_best_on_the_photos_that_choose_it(train, photos, world_val, tmp_path, chosen_on):
-    held = photos.held_out(0.25)
-    run = train(changes={"epochs": 8}, alpha=chosen_on, held_out=held)
-    scores = score_llb({"plain": [run]}, held if chosen_on == "held_out" else world_val, tmp_path, "cpu")
+def test_as_in_the_paper_validation_photos_choose_their_best_alpha(train, world_val, tmp_path):
+    scores = score_llb({"plain": [train(changes={"epochs": 8}, alpha="validation")]}, world_val, tmp_path, "cpu")
     assert scores.accuracy[scores.chosen].item() == scores.accuracy.max() > scores.accuracy.min()
 
 
+def tallies(changes):
+    """Returns tallies of 1,000 photos. ``changes`` has the photos fixed and broken by some alphas."""
+    counts = dict.fromkeys(ALPHAS, (0, 0)) | changes
+    return {
+        alpha: Tally(1000, 800 + fixed - broken, fixed, broken, -alpha) for alpha, (fixed, broken) in counts.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "alpha"),
+    [
+        ({}, 1),  # the likelihood alone is no evidence
+        ({0: (1, 0)}, 1),
+        ({0.5: (7, 0)}, 1),
+        ({0.5: (8, 0)}, 0.5),
+        ({0.5: (19, 6)}, 1),
+        ({0.5: (20, 6)}, 0.5),
+        ({0.5: (0, 30)}, 1),
+        ({0.2: (70, 50), 0.5: (15, 1), 0.8: (9, 0)}, 0.5),
+    ],
+)
+def test_held_out_photos_choose_the_best_alpha_that_is_more_than_luck(changes, alpha):
+    assert proven_alpha(tallies(changes)) == alpha
+
+
+def test_a_lead_on_a_few_held_out_photos_leaves_the_backbone_alone(train, photos, tmp_path):
+    held = photos.held_out(0.25)
+    run = train(changes={"epochs": 8}, alpha="held_out", held_out=held)
+    scores = score_llb({"plain": [run]}, held, tmp_path, "cpu")
+    assert scores.gain.max() > 0 and scores.alpha[scores.chosen].item() == 1
+    assert run.accuracy == run.scores["backbone_accuracy"]
+
+
+def test_a_clear_gain_on_held_out_photos_is_taken(photos, world_val, tmp_path):
+    backbone = tiny_vit(photos.classes)
+    backbone.network.head.bias.data[-1] = 20  # so it always answers the last class
+    models = new_branches(backbone, get_branches(**BRANCH))
+    models["llb"].branch.head.bias.data[0] = 10  # and this the first
+    held = photos.subset(index for index, label in enumerate(photos.labels) if label == 0)
+    recipe = get_recipe("llb_small", epochs=1, batch_size=40)
+    run = train_llb(models, photos, world_val, recipe, tmp_path / "run", alpha="held_out", held_out=held)
+    assert len(held) == 8 and load_classifier(run.folder).alpha == 0
+
+
+def test_held_out_photos_that_were_all_trained_on_prove_nothing(train, photos, tmp_path):
+    shutil.copy(photos.path(0), tmp_path / "copy.jpg")
+    copies = Photos(tmp_path, None, photos.classes, ["copy.jpg"], photos.labels[:1])
+    with pytest.warns(UserWarning, match="None is left"):
+        assert train(alpha="held_out", held_out=copies, changes={"epochs": 1}).scores["llb/alpha"] == 1
+
+
+@pytest.mark.parametrize("release", ["first", "later"])
+def test_an_alpha_of_the_earlier_rule_is_warned_of_and_chosen_again(train, photos, monkeypatch, release):
+    def fit_as_before(task, recipe, *others):
+        validation = {name: part for name, part in task.parts["validation"].items() if name != "alpha_rule"}
+        settings = {**task.settings, "alpha": task.settings["alpha"][:2]}
+        first_settings.update(task.samples.format_1(), **task.format_1(), recipe=format_1.recorded(recipe))
+        return fit(replace(task, parts={**task.parts, "validation": validation}, settings=settings), recipe, *others)
+
+    how = {"alpha": "held_out", "held_out": photos.held_out(0.25), "changes": {"epochs": 1}}
+    first_settings = {}
+    with monkeypatch.context() as patch:
+        patch.setattr(llb_training, "fit", fit_as_before)
+        patch.setattr(llb_training, "proven_alpha", lambda tallies: 0.0)
+        earlier = train(**how)
+    if release == "first":
+        write_record(replace(earlier, settings=earlier.settings | first_settings))
+        (earlier.folder / "identity.json").unlink()
+    with pytest.warns(UserWarning, match="alpha, 0, was chosen by an earlier rule"):
+        earlier_weights = weights(earlier)
+
+    monkeypatch.setattr("nbsupport.train.fitting.Loop", None)
+    again = train(**how)
+    assert load_classifier(again.folder).alpha == again.scores["llb/alpha"] == 1
+    assert torch.equal(weights(again), earlier_weights)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "fixed", "broken", "said"),
+    [
+        (0, 1, 7, "LLB lost to its backbone by 6.00 points: it fixed 1 and broke 7 of the photos. That could be luck."),
+        (0, 0, 20, "lost to its backbone by 20.00 points: it fixed 0 and broke 20 of the photos. That is more than"),
+        (0.5, 20, 0, "beat its backbone by 20.00 points: it fixed 20 and broke 0 of the photos. That is more than"),
+        (0.5, 2, 2, "the same as its backbone"),
+        (1, 0, 0, "the backbone alone"),
+    ],
+)
+def test_the_notebooks_conclusion_names_every_loss(alpha, fixed, broken, said):
+    cells = nbformat.read(Path(__file__).parents[2] / "notebooks" / "05_llb.ipynb", 4).cells
+    names = {}
+    exec(next(cell.source for cell in cells if cell.source.startswith("def conclusion")), names)
+    right = np.array([[True, False]] * fixed + [[False, True]] * broken + [[True, True]] * (100 - fixed - broken))
+    gain, low, high = (100 * share for share in gains(right)[0].values())
+    result = SimpleNamespace(alpha=alpha, fixed=fixed, broken=broken, gain=gain, low=low, high=high)
+    assert said in names["conclusion"](result)
+
+
 def test_photos_that_choose_alpha_and_are_scored_pass_once(train, monkeypatch):
-    passes, sums = [], llb_training.LlbValidation._sums
-    monkeypatch.setattr(llb_training.LlbValidation, "_sums", lambda *given: passes.append(1) or sums(*given))
+    passes, count = [], llb_training.LlbValidation._tallies
+    monkeypatch.setattr(llb_training.LlbValidation, "_tallies", lambda *given: passes.append(1) or count(*given))
     train(changes={"epochs": 2}, alpha="validation")
     assert len(passes) == 2
 
