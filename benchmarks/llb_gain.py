@@ -37,7 +37,7 @@ from nbsupport.train.photo_cache import BackbonePasses, Cache
 
 BACKBONE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 BRANCH = {"objects": 256, "blocks": 1, "entry_blocks": 0}
-RECIPE = {"name": "llb_small", "epochs": 10, "batch_size": 25}
+RECIPE = {"name": "llb_small", "epochs": 5, "batch_size": 25}
 RESAMPLES = 2000
 BACKBONE_ALONE = "backbone", "alone"
 CONTROL = "second_head"
