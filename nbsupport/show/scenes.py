@@ -85,9 +85,9 @@ def worst_scenes(store: SceneStore, each: int = 2) -> Figure:
     for index, doubt in done.doubt.nlargest(each).items():
         reasons[index] = f"doubt: {doubt:.0%}"
     for index, ratio in done.ratio.nsmallest(each).items():
-        reasons[index] = f"smallest: {ratio:.1%}"
+        reasons.setdefault(index, f"smallest: {ratio:.1%}")
     for index, ratio in done.ratio.nlargest(each).items():
-        reasons[index] = f"largest: {ratio:.0%}"
+        reasons.setdefault(index, f"largest: {ratio:.0%}")
     titles = [f"{class_name(table['class'][index])}\n{reason}" for index, reason in reasons.items()]
     return _sheet(store, list(reasons), titles)
 
