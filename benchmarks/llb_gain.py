@@ -58,7 +58,7 @@ class SecondHead(Branch):
         self.blocks = nn.Sequential(nn.Linear(2 * width, hidden), nn.GELU())
         self.head = nn.Linear(hidden, classes)
 
-    def forward(self, tokens: Tensor, with_patches: bool = False) -> BranchOutput:
+    def forward(self, tokens: Tensor, with_patches: bool = False, attention_bias: Tensor | None = None) -> BranchOutput:
         patches = tokens[:, -self.patches :]
         pooled = torch.cat([tokens[:, 0], patches.mean(1)], dim=1)
         features = self.blocks(self.norm(pooled))
