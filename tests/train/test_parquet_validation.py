@@ -12,7 +12,7 @@ from nbsupport.photos import parquet
 from nbsupport.train import Execution, new_branches
 from nbsupport.train.branches import Branches
 from nbsupport.train.evaluate import Top1
-from nbsupport.train.llb_validation import LlbValidation
+from nbsupport.train.llb_validation import LlbValidation, most_accurate_alpha
 from nbsupport.train.photo_cache import BackbonePasses, Cache
 
 GROUPS = 8
@@ -34,7 +34,8 @@ def top_1(model, photos, folder):
 
 def llb(model, photos, folder):
     branches = Branches(new_branches(model, get_branches(**BRANCH))).eval()
-    return LlbValidation(branches, BackbonePasses(model, photos, branches.taps, Cache(folder, gigabytes=0)), None)
+    passes = BackbonePasses(model, photos, branches.taps, Cache(folder, gigabytes=0))
+    return LlbValidation(branches, passes, None, most_accurate_alpha)
 
 
 def predictions(model, photos, folder):
