@@ -44,9 +44,7 @@ def allowed_backgrounds(store: SceneStore, settings: Recombination, left_out: np
 
     labels_without_any = np.setdiff1d(labels[usable], labels[allowed]).tolist()
     if settings.background == "same" and labels_without_any:
-        for label in labels_without_any:
-            least_infilled = np.where(usable & (labels == label), ratios, np.inf).argmin()
-            allowed[least_infilled] = True
+        allowed[_lowest_of_each(store, labels_without_any, ratios, among=usable)] = True
         names = [store.classes[label] for label in labels_without_any]
         warnings.warn(
             f"pruning={settings.pruning} leaves no background for {some(names)}. Each uses its least infilled one.",
@@ -65,9 +63,7 @@ def _clean_ones(store: SceneStore, settings: Recombination, allowed: np.ndarray)
     labels_without_any = np.setdiff1d(labels[allowed], labels[clean]).tolist()
     needs_more = bool(labels_without_any) if settings.background == "same" else not clean.any()
     if needs_more and settings.background != "original":
-        for label in labels_without_any:
-            cleanest = np.where(allowed & (labels == label), class_left, np.inf).argmin()
-            clean[cleanest] = True
+        clean[_lowest_of_each(store, labels_without_any, class_left, among=allowed)] = True
         names = [store.classes[label] for label in labels_without_any]
         warnings.warn(
             f"Every background of {some(names)} shows more of its class than "
@@ -75,3 +71,8 @@ def _clean_ones(store: SceneStore, settings: Recombination, allowed: np.ndarray)
             stacklevel=6,
         )
     return clean
+
+
+def _lowest_of_each(store: SceneStore, labels: list[int], values: np.ndarray, among: np.ndarray) -> list[int]:
+    """Returns for each of these classes the scene with the lowest value, of those that ``among`` marks."""
+    return [int(np.where(among & (store.geometry.label == label), values, np.inf).argmin()) for label in labels]

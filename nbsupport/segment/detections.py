@@ -40,10 +40,9 @@ def select_boxes(prompt: str, scores: Tensor, boxes: Tensor, photo: np.ndarray, 
         # For a word that it hardly knows, a detector's best box is often a part, or some clutter.
         prominence = scores * box_area(corners)
         kept = kept[prominence[kept].argmax(), None]
-    if settings.boxes == "weighed":
+    if settings.boxes == "weighed" and len(kept):  # the threshold is for the best score alone
         prominence = scores * box_area(corners).sqrt()
-        proposed = nms(corners, prominence, _SAME_BOX_IOU)[:_PROPOSED_BOXES]
-        kept = proposed if len(kept) else kept  # the threshold is for the best score alone
+        kept = nms(corners, prominence, _SAME_BOX_IOU)[:_PROPOSED_BOXES]
     in_pixels = corners[kept] * torch.tensor([width, height, width, height])
     return Detection(prompt, in_pixels.numpy(), scores[kept].numpy())
 
