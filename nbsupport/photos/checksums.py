@@ -102,11 +102,18 @@ def file_checksums(root: Path, names: Sequence[str], misread: Misread | None = N
 
 
 def remembered_checksums(
-    root: Path, names: Sequence[str], stamps: Sequence[Stamp | None], read: Callable[[int], str]
+    root: Path,
+    names: Sequence[str],
+    stamps: Sequence[Stamp | None],
+    read: Callable[[int], str],
+    kind: str = "checksums",
 ) -> list[str]:
-    """Returns each name's checksum: from the memo of ``root`` if its stamp is the same, else ``read(position)``."""
+    """Returns each name's checksum: from the memo of ``root`` if its stamp is the same, else ``read(position)``.
+
+    Another ``kind`` of short text about a file, such as its thumbnail, has a memo of its own.
+    """
     started = time.time_ns()
-    memo_path = user_cache_path("nbsupport") / "checksums" / f"{digest(os.path.realpath(root))}.parquet"
+    memo_path = user_cache_path("nbsupport") / kind / f"{digest(os.path.realpath(root))}.parquet"
     name_column = pa.array(map(os.fsencode, names), pa.large_binary())
     stamp_column = pa.array(map(str, stamps), pa.large_string())
     checksums = _recall(memo_path, name_column, stamp_column)
@@ -114,7 +121,7 @@ def remembered_checksums(
     worth_keeping = []
     bytes_read = 0
     try:
-        with ThreadPoolExecutor(_THREADS) as pool, Progress("Taking checksums", len(unread), "files") as progress:
+        with ThreadPoolExecutor(_THREADS) as pool, Progress(f"Taking {kind}", len(unread), "files") as progress:
             for position, checksum in zip(unread, ahead(pool, read, unread, 2 * _THREADS), strict=True):
                 checksums[position] = checksum
                 stamp = stamps[position]

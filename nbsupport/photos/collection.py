@@ -1,18 +1,22 @@
 """A list of labelled photos on disk."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image
 
-from nbsupport.photos.checksums import file_checksums
+from nbsupport.photos.bursts import find_bursts, thumbnail
+from nbsupport.photos.checksums import Stamp, file_checksum, remembered_checksums, stamps_of
 from nbsupport.photos.corrections import MISREAD_PHOTO
 from nbsupport.photos.reader import UnreadableImage, read_image
 from nbsupport.plumbing.checks import Count, Natural, Share, checked
+from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import digest
 
 
@@ -88,13 +92,34 @@ class Photos:
         return self.subset(i for i, key in enumerate(self.keys) if key not in left_out) if left_out else self
 
     def held_out(self, share: float, seed: int = 0) -> "Photos":
-        """Returns a seeded ``share`` of each class: at least a photo unless the share is 0, but never the last."""
+        """Returns a seeded ``share`` of each class: at least a photo unless the share is 0, but never the last.
+
+        Near-identical photos are all held out, or none of them.
+        """
         share = checked("holdout", share, Share)
-        fewest = 1 if share else 0
-        chosen = []
-        for members in self.shuffled_classes(checked("seed", seed, Natural)):
-            count = max(round(share * len(members)), fewest)
-            chosen += members[: min(count, len(members) - 1)]
+        classes = self.shuffled_classes(checked("seed", seed, Natural))
+        if not share:
+            return self.subset([])
+        sizes = Counter(self.labels)
+        wanted = {label: min(max(round(share * size), 1), size - 1) for label, size in sizes.items()}
+        room = {label: max(wanted[label], size // 2) for label, size in sizes.items()}  # for a burst that overshoots
+        bursts = find_bursts(self.summaries("thumbnails", thumbnail, range(len(self))), classes)
+        taken: Counter[int] = Counter()
+        chosen, tried = [], set()
+        for index in chain.from_iterable(classes):
+            label, burst = self.labels[index], bursts[index]
+            if index in tried or taken[label] >= wanted[label]:
+                continue
+            tried.update(burst)
+            counts = Counter(self.labels[member] for member in burst)
+            if all(taken[each] + count <= room[each] for each, count in counts.items()):
+                chosen += burst
+                taken.update(counts)
+        if any(wanted.values()) and not chosen:
+            raise InputError(
+                f"Nothing of {self.root} can be held out, since the photos of each class are near-identical, such as "
+                f"{some([self.keys[index] for index in max(bursts, key=len)], 3)}. Add photos of other scenes."
+            )
         return self.subset(chosen)
 
     def shuffled_classes(self, seed: int) -> list[list[int]]:
@@ -120,7 +145,28 @@ class Photos:
     def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
         """Returns sixteen hex digits of the SHA-256 of each photo's present bytes, or ``""`` if it cannot be read."""
         indices = range(len(self)) if indices is None else indices
-        return file_checksums(self.root, [self.file_name(index) for index in indices], MISREAD_PHOTO)
+        return self.summaries("checksums", partial(file_checksum, misread=MISREAD_PHOTO), indices)
+
+    def summaries(self, kind: str, summarise: Callable[[BinaryIO], str], indices: Iterable[int]) -> list[str]:
+        """Returns a short text about each photo's bytes, or ``""`` if it cannot be read. The texts are remembered."""
+        indices = list(indices)
+        in_order = self.reading_order(indices)
+        names, stamps = self.stamped(in_order)
+        names = [name + MISREAD_PHOTO.mark(self.keys[index]) for name, index in zip(names, in_order, strict=True)]
+
+        def read(position: int) -> str:
+            index = in_order[position]
+            with suppress(OSError, UnreadableImage), self.content(index) or self.path(index).open("rb") as file:
+                return summarise(file)
+            return ""
+
+        text_of = dict(zip(in_order, remembered_checksums(self.root, names, stamps, read, kind), strict=True))
+        return [text_of[index] for index in indices]
+
+    def stamped(self, indices: list[int]) -> tuple[list[str], list[Stamp | None]]:
+        """Returns where each photo's bytes lie, and the stamp of that file."""
+        names = [self.file_name(index) for index in indices]
+        return names, stamps_of(self.root, names)
 
     @property
     def fingerprint(self) -> str:

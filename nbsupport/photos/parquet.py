@@ -15,10 +15,9 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nbsupport.photos.checksums import Stamp, file_checksum, remembered_checksums, stamp_of
+from nbsupport.photos.checksums import Stamp, stamp_of
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.columns import LABEL_NAMES
-from nbsupport.photos.corrections import MISREAD_PHOTO
 from nbsupport.photos.listings import Layout, reading
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.photos.reader import UnreadableImage
@@ -58,24 +57,10 @@ class ParquetPhotos(Photos):
     def reading_order(self, indices: Iterable[int]) -> list[int]:
         return sorted(indices, key=lambda index: self.places[self.keys[index]])
 
-    def checksums(self, indices: Iterable[int] | None = None) -> list[str]:
-        indices = list(range(len(self)) if indices is None else indices)
-        in_order = self.reading_order(indices)
-        places = [self.places[self.keys[index]] for index in in_order]
-        files = {place.file for place in places}
-        stamp_of_file = {file: stamp_of(file) for file in files}
-        marks = [MISREAD_PHOTO.mark(self.keys[index]) for index in in_order]
-        names = [f"{at.file.name} {at.group} {at.row}{mark}" for at, mark in zip(places, marks, strict=True)]
-        stamps = [stamp_of_file[place.file] for place in places]
-
-        def read(position: int) -> str:
-            try:
-                return file_checksum(self.content(in_order[position]), MISREAD_PHOTO)
-            except UnreadableImage:
-                return ""
-
-        checksum_of = dict(zip(in_order, remembered_checksums(self.root, names, stamps, read), strict=True))
-        return [checksum_of[index] for index in indices]
+    def stamped(self, indices: list[int]) -> tuple[list[str], list[Stamp | None]]:
+        places = [self.places[self.keys[index]] for index in indices]
+        stamp_of_file = {file: stamp_of(file) for file in {place.file for place in places}}
+        return [f"{at.file.name} {at.group} {at.row}" for at in places], [stamp_of_file[at.file] for at in places]
 
 
 @lru_cache(4)

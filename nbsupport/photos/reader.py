@@ -84,15 +84,18 @@ def read_deep(path: Path | str, file: BinaryIO) -> np.ndarray | None:
         return deep_values(file)
 
 
-def read_image(path: Path | str, content: BinaryIO | None = None) -> Image.Image:
+def read_image(path: Path | str, content: BinaryIO | None = None, least_side: int | None = None) -> Image.Image:
     """Returns the photo in RGB with its EXIF rotation applied. Transparent parts become white, as viewers show them.
 
-    ``content`` stands in for a file that is not on disk, such as an upload.
+    ``content`` stands in for a file that is not on disk, such as an upload. With ``least_side``, a JPEG may come
+    reduced to no less than that, which is faster.
     """
     with blamed_on(path), nullcontext(content) if content else open(path, "rb") as file:
         if (values := read_deep(path, file)) is not None:
             return Image.fromarray(eight_bits(values)).convert("RGB")
         with open_image(path, file) as stored:
+            if least_side and stored.format in ("JPEG", "MPO"):
+                stored.draft(None, (least_side, least_side))
             image = ImageOps.exif_transpose(stored)
         if stored.format in ("PNG", "TIFF") and is_cut_short(image, file):
             raise ValueError("it has transparency and fills only some of its 16 bits; save it without transparency")

@@ -297,7 +297,7 @@ def test_only_what_was_read_wrongly_is_redone(tmp_path, monkeypatch, capsys):
     save(tmp_path / "m/ant/red.png", EXACT["blue 1"])
     photos = open_photos(tmp_path / "p", None)
     with monkeypatch.context() as earlier:
-        earlier.setattr(collection, "MISREAD_PHOTO", None)
+        earlier.setattr(collection, "MISREAD_PHOTO", checksums.Misread("nothing", lambda file: False))
         earlier.setattr(masks, "misread_mask", lambda value: None)
         build_store(photos, tmp_path / "store", masks=tmp_path / "m")
         fingerprint = photos.fingerprint
