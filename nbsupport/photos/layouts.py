@@ -6,13 +6,14 @@ from pathlib import Path
 from nbsupport.photos.archives import is_archive, unpacked
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.columns import LIST_SUFFIXES
+from nbsupport.photos.duplicates import identical_photos, without_copies_of_training
 from nbsupport.photos.foldered import folder_layout
 from nbsupport.photos.imagenet_layouts import refuse_tars, splits_home
 from nbsupport.photos.listings import Layout
 from nbsupport.photos.parquet import parquet_layout
 from nbsupport.photos.published import published_layout
 from nbsupport.photos.splits import SPLITS
-from nbsupport.photos.summary import Splits, report
+from nbsupport.photos.summary import Splits, opened_splits, report
 from nbsupport.photos.tabled import table_layout
 from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import PathLike
@@ -37,6 +38,8 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
     if split is None and named:
         raise InputError(f"{root} has splits. Choose one with split=: {named}.")
     splits = _read_all(layout, split)
+    copies = identical_photos(opened_splits(splits))
+    splits |= {photos.split: without_copies_of_training(photos, copies) for photos in opened_splits(splits)}
     is_held_out = split is not None and "val" not in layout.splits and ("train" in splits or None in splits)
     if is_held_out:
         splits = _with_hold_out(splits, holdout, seed)
@@ -47,7 +50,7 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
         raise photos
     if not photos:
         raise InputError(f"Nothing of {root} can be held out: that takes two photos of a class, and holdout > 0.")
-    report(root, layout, splits, is_held_out)
+    report(root, layout, splits, is_held_out, copies)
     return photos
 
 

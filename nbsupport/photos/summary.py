@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.duplicates import MOST_PHOTOS, identical_photos
+from nbsupport.photos.duplicates import MOST_PHOTOS, Copy, copies_of_training
 from nbsupport.photos.listings import Layout, PassedOver
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import is_photo
@@ -21,12 +21,16 @@ _CLUTTER = ("thumbs.db", "desktop.ini")
 _printed: dict[Path, set[str]] = defaultdict(set)
 
 
-def report(root: Path, layout: Layout, splits: Splits, is_held_out: bool) -> None:
+def opened_splits(splits: Splits) -> list[Photos]:
+    return [photos for photos in splits.values() if isinstance(photos, Photos) and photos]
+
+
+def report(root: Path, layout: Layout, splits: Splits, is_held_out: bool, identical: list[list[Copy]]) -> None:
     """Prints the summary of all splits, unless this process has printed it before, and warns of what needs mending."""
-    opened = [photos for photos in splits.values() if isinstance(photos, Photos) and photos]
-    is_searched = sum(map(len, opened)) <= MOST_PHOTOS
-    copies = [" = ".join(map(str, group[:3])) for group in identical_photos(opened)] if is_searched else []
+    opened = opened_splits(splits)
+    copies = [" = ".join(map(str, group[:3])) for group in identical]
     passed_over = _unlisted_neighbours(opened) | layout.passed_over
+    passed_over |= {copy.file: "copies of training photos" for copy in copies_of_training(identical)}
     lines = [
         f"{root.resolve().name}: {layout.title}",
         _classes(opened),
@@ -35,7 +39,7 @@ def report(root: Path, layout: Layout, splits: Splits, is_held_out: bool) -> Non
     ]
     if copies:
         lines.append(f"{_counted(len(copies), 'photo')} in several splits or classes: {some(copies, 2)}")
-    if not is_searched:
+    if sum(map(len, opened)) > MOST_PHOTOS:
         lines.append(f"identical photos are not looked for among more than {MOST_PHOTOS:,}")
     text = printable("\n  ".join(lines))
     if text not in _printed[root]:

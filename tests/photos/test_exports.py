@@ -296,7 +296,11 @@ def test_identical_photos_are_reported_across_splits_and_classes(tmp_path, monke
     shutil.copy(tmp_path / "train/ant/a.jpg", tmp_path / "val/ant/seen.jpg")
     shutil.copy(tmp_path / "train/bee/b.jpg", tmp_path / "train/ant/torn.jpg")
     with pytest.warns(UserWarning, match=r"a.jpg \(train\) = ant/seen.jpg \(val\), ant/torn.jpg \(train\) = bee/b.jpg"):
-        open_photos(tmp_path)
+        assert open_photos(tmp_path, "val").keys == ["ant/c.jpg", "ant/harmless.jpg", "bee/0.jpg"]
+    assert "copies of training photos: seen.jpg" in capsys.readouterr().out
+    shutil.copytree(tmp_path / "train/bee", tmp_path / "test/bee")
+    with pytest.raises(InputError, match="All test photos .* are copies of training photos"):
+        open_photos(tmp_path, "test")
     monkeypatch.setattr(summary, "MOST_PHOTOS", 3)
     open_photos(tmp_path)
     assert "not looked for" in capsys.readouterr().out

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from pictures import picture
 from PIL import Image
 from scenes import save
 from timm.data import ImageNetInfo
@@ -20,7 +21,7 @@ RED = Image.new("RGB", (12, 8), (200, 30, 30))
 
 def fill(root, *keys):
     for key in keys:
-        save(root / key, RED, format="PNG")
+        save(root / key, picture(f"{root.name}/{key}"), format="PNG")
     return root
 
 
@@ -157,7 +158,7 @@ def test_imagenette_is_unpacked_by_torchvision(tmp_path, monkeypatch):
 
 def two_classes(root):
     for number, key in enumerate(["cat/0.png", "cat/1.png", "dog/0.png"]):
-        save(root / key, np.full((8, 8, 3), number, np.uint8))
+        save(root / key, picture(f"{root.name} {number}"))
     return open_photos(root, None)
 
 
