@@ -4,15 +4,20 @@ import shutil
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from nbsupport.photos.checksums import file_checksums
+from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+MOST_GROWTH = 50  # photos hardly shrink in an archive
+ALWAYS_ALLOWED = 100_000_000  # bytes
+_BLOCK = 4096  # even an empty file takes room
 
 
 def is_archive(path: Path) -> bool:
@@ -40,6 +45,7 @@ def unpacked(archive: Path) -> Path:
 def _unpack(archive: Path, folder: Path) -> None:
     if archive.suffix.lower() != ".zip":
         with tarfile.open(archive) as tar:
+            _announce(archive, folder, (member.size for member in tar))
             tar.extractall(folder, filter="data")
         return
     try:
@@ -48,9 +54,20 @@ def _unpack(archive: Path, folder: Path) -> None:
         file = zipfile.ZipFile(archive)
     with file:
         members = file.infolist()
-        needed = sum(member.file_size for member in members)
-        if needed > shutil.disk_usage(folder).free:
-            raise OSError(f"its {needed:,} bytes do not fit on that disk")
+        _announce(archive, folder, (member.file_size for member in members))
         for member in members:
             member.filename = member.filename.replace("\\", "/")  # as PowerShell writes paths
             file.extract(member, folder)
+
+
+def _announce(archive: Path, folder: Path, sizes: Iterable[int]) -> None:
+    """Says how much will be unpacked and where, or refuses files of these sizes as too large."""
+    limit = max(MOST_GROWTH * archive.stat().st_size, ALWAYS_ALLOWED)
+    needed = 0
+    for size in sizes:
+        needed += max(size, _BLOCK)
+        if needed > limit:
+            raise OSError(f"it grows past the limit of {limit / 1e6:,.0f} MB for an archive of its size")
+    if needed > shutil.disk_usage(folder).free:
+        raise OSError(f"its {needed:,} bytes do not fit on that disk")
+    print(printable(f"Unpacking {archive.name} ({needed / 1e6:,.1f} MB) into {folder.parent}, which you may delete."))

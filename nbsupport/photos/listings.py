@@ -1,5 +1,6 @@
 """What the readers of layouts share."""
 
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -51,7 +52,20 @@ def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries
     if not any((root / key).is_file() for key, _ in rows):
         example = f", such as {rows[0][0]}" if rows else ""
         raise InputError(f"{root} holds none of the {len(rows):,} photos that are listed{example}. Put them there.")
+    if missing := _missing(root, [key for key, _ in rows]):
+        raise InputError(
+            f"{root} lacks {len(missing):,} of the {len(rows):,} photos that are listed: {printable(some(missing))}. "
+            "Put them there, or remove their rows from the list."
+        )
     return photos_of_files(root, split, classes, [(file, label_of[name]) for file, name in rows])
+
+
+def _missing(root: Path, keys: list[str]) -> list[str]:
+    """Returns the keys that name no file. It lists folders, since asking a network disk about each file is slow."""
+    folders = {os.path.dirname(key) for key in keys}
+    names_in = {folder: set(os.listdir(root / folder)) for folder in folders if (root / folder).is_dir()}
+    unlisted = [key for key in keys if os.path.basename(key) not in names_in.get(os.path.dirname(key), ())]
+    return [key for key in unlisted if not (root / key).exists()]  # some disks ignore case
 
 
 def classes_of(entries: Iterable[Entry]) -> list[str]:

@@ -28,6 +28,7 @@ EXTENSIONS: tuple[str, ...] = (
 )
 EXTENSIONS += (".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga")
 MAX_PIXELS = 80_000_000
+MAX_ASPECT = 200  # a model enlarges the short side, and the long side grows with it
 
 register_heif_opener()
 
@@ -60,10 +61,12 @@ def blamed_on(path: Path | str) -> Iterator[None]:
 
 
 def check_size(path: Path | str, size: tuple[int, int]) -> None:
-    """Refuses an image that is too large to decode."""
+    """Refuses an image that is too large to decode, or too narrow to resize."""
     width, height = size
     if width * height > MAX_PIXELS:
         raise UnreadableImage(path, f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
+    if max(size) > MAX_ASPECT * min(size):
+        raise UnreadableImage(path, f"{width} x {height} is too narrow: the limit is {MAX_ASPECT} to 1; crop it")
 
 
 @contextmanager

@@ -80,7 +80,7 @@ def listed_files(path: Path, photos: Sequence[str] | None = None, any_name: bool
                 f"{home} holds none of the {len(rows):,} photos that {path.name} lists, such as {rows[0].path}. "
                 "Put them there."
             )
-        # A photo that is missing keeps its row, and is reported when it is read.
+        # A photo that is missing keeps its row, and is named when its split is opened.
         found = [matches.get(row) or os.path.join(home, row.path.lstrip("/")) for row in rows]
     files: Files = {}
     for row, file in zip(rows, found, strict=True):

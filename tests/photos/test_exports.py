@@ -186,8 +186,17 @@ def test_ids_that_lost_their_zeros_and_made_up_answers(tmp_path):
 
 def test_a_missing_photo_is_not_replaced_by_its_namesake(tmp_path):
     tree(tmp_path, "bee/1.jpg", {"list.csv": "path,label\n/old/ant/1.jpg,ant\n/old/bee/1.jpg,bee"})
-    photos = open_photos(tmp_path / "list.csv", None)
-    assert {photos.class_of(index): photos.path(index).exists() for index in (0, 1)} == {"ant": False, "bee": True}
+    with pytest.raises(InputError, match="lacks 1 of the 2 photos that are listed: old/ant/1.jpg"):
+        open_photos(tmp_path / "list.csv", None)
+
+
+def test_a_listed_photo_that_is_missing_is_refused_with_its_split(tmp_path):
+    rows = "path,label,split\nx/a.jpg,ant,train\nx/b.jpg,bee,train\nx/c.jpg,ant,val\nx/gone.jpg,bee,val"
+    tree(tmp_path, "x/a.jpg x/b.jpg x/c.jpg", {"list.csv": rows})
+    for path in (tmp_path, tmp_path / "list.csv"):
+        assert labelled(open_photos(path, "train")) == BOTH
+        with pytest.raises(InputError, match="lacks 1 of the 2 .*gone.jpg"):
+            open_photos(path, "val")
 
 
 @pytest.mark.parametrize(
@@ -233,6 +242,19 @@ def test_an_archive_opens_and_is_never_stale(tmp_path, monkeypatch, kind):
         file.truncate(900)
     with pytest.raises(InputError, match="Cannot unpack .*bugs"):
         open_photos(archive, None)
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_is_announced_and_may_not_swell(tmp_path, monkeypatch, capsys, kind):
+    monkeypatch.setattr(archives, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 100_000)
+    source = tree(tmp_path / "source", "ant/a.jpg bee/b.jpg", {"notes.md": "0" * 2_000_000})
+    with pytest.raises(InputError, match="bugs.*past the limit.*Unpack it"):
+        open_photos(shutil.make_archive(tmp_path / "bugs", kind, source), None)
+    assert not list(tmp_path.glob("cache/archives/*/*"))
+    (source / "notes.md").unlink()
+    open_photos(shutil.make_archive(tmp_path / "bugs", kind, source), None)
+    assert f"MB) into {tmp_path / 'cache/archives'}" in capsys.readouterr().out
 
 
 def test_a_zip_stays_in_its_folder(tmp_path, monkeypatch):

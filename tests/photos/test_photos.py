@@ -111,6 +111,12 @@ def test_reader_names_a_bad_file(tmp_path, monkeypatch):
         read_image(path)
 
 
+@pytest.mark.parametrize("values", [np.zeros((1, 60_000), np.uint8), np.zeros((9_000, 2), np.uint16)])
+def test_reader_refuses_a_sliver(tmp_path, values):
+    with pytest.raises(InputError, match="a.png.*too narrow: the limit is 200 to 1"):
+        read_image(save(tmp_path / "a.png", values))
+
+
 def test_masks_are_found_under_either_name_unless_ambiguous(tmp_path):
     photos = open_photos(fill(tmp_path / "p", "a/1.jpg", "a/2.jpg", "a/3.jpg"), None)
     masks = fill(tmp_path / "m", "a/1.png", "a/2.jpg.png")
