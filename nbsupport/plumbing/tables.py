@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from zipfile import is_zipfile
 
 from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import atomic
@@ -42,9 +43,9 @@ def read_table(path: Path, required: list[str], optional: list[str]) -> list[dic
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
     """Returns the cells from the first line that ``is_header`` on, or None if none of the first twenty is."""
-    text = read_text(path)
-    if text.startswith("PK\x03\x04") or path.suffix.lower() == ".xls":
+    if is_zipfile(path.expanduser()) or path.suffix.lower() == ".xls":
         raise InputError(f"{path} is a workbook. Save it as CSV.")
+    text = read_text(path)
     lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()  # some programs end a file with that character
     try:
         for start, line in enumerate(lines[:20]):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
 from ruamel.yaml import YAML, YAMLError, events, nodes
 
 from nbsupport.plumbing.errors import InputError
@@ -17,7 +16,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 def read_text(path: Path, most_bytes: int | None = None) -> str:
-    """Returns the file's text, in whichever encoding it was saved. A file longer than ``most_bytes`` is refused."""
+    """Returns the text of a file in UTF-8 or UTF-16. A file longer than ``most_bytes`` is refused."""
     try:
         with path.expanduser().open("rb") as file:
             content = file.read(None if most_bytes is None else most_bytes + 1)
@@ -25,10 +24,10 @@ def read_text(path: Path, most_bytes: int | None = None) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if most_bytes is not None and len(content) > most_bytes:
         raise InputError(f"{path} is too large: the limit is {most_bytes:,} bytes.")
-    encodings = ["utf-8", "windows-1252"]
-    if b"\0" in content[:2]:  # UTF-16 without its mark
-        encodings.insert(0, "utf-16le" if content[0] else "utf-16be")
-    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not encoded as UTF-8. Save it as UTF-8: in Excel, as 'CSV UTF-8'.") from None
 
 
 def check_utf8(name: str, text: str) -> None:

@@ -332,7 +332,7 @@ def test_identical_photos_are_reported_across_splits_and_classes(tmp_path, monke
     "content",
     [
         "class\tname\r\n007\tbête, noire\r\n".encode("utf-16-le"),
-        'sep=;\r\n"Class";"Name";\r\n="007";bête, noire;\r\n;;\r\n\x1a'.encode("cp1252"),
+        'sep=;\r\n"Class";"Name";\r\n="007";bête, noire;\r\n;;\r\n\x1a'.encode("utf-16"),
         'Unnamed: 0,class\xa0,name\n0,\u200b007,"bête, noire"'.encode("utf-8-sig"),
     ],
 )
@@ -340,6 +340,16 @@ def test_a_table_however_a_spreadsheet_saved_it(tmp_path, content):
     (tmp_path / "t.csv").write_bytes(content)
     (row,) = read_table(tmp_path / "t.csv", ["class"], ["name"])
     assert (row["class"], row["name"]) == ("007", "bête, noire")
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("狗", "gbk"), ("кот", "cp1251"), ("łąka", "cp1250"), ("bête", "cp1252")]
+)
+def test_a_code_page_is_not_guessed(tmp_path, label, encoding):
+    (tree(tmp_path, "a.jpg") / "l.csv").write_text(f"path,label\na.jpg,{label}", encoding=encoding)
+    for path in (tmp_path, tmp_path / "l.csv"):
+        with pytest.raises(InputError, match="l.csv is not encoded as UTF-8"):
+            open_photos(path, None)
 
 
 def test_a_workbook_is_named_as_one(tmp_path):

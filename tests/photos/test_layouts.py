@@ -223,7 +223,7 @@ def test_other_parquet_sets_name_their_classes_and_may_lack_file_names(tmp_path)
         ("path,label\npics/1.jpg,bête\npics/a b.jpg,NA\n", "utf-8"),
         (
             "My list\r\n\r\n;Label ; File name;notes\r\n0;NA;pics\\a b.jpg;\r\n1;bête; ./pics/1.jpg;x\r\n;;;\r\n",
-            "cp1252",
+            "utf-8",
         ),
         ('"path"\t"label"\n{0}/pics/1.jpg\tbête\npath\tlabel\npics/a b.jpg\tNA\npics/a b.jpg\tNA', "utf-16"),
         ("sep=,\rpath,label\rpics/1.jpg,be\u0302te\rpics/a b.jpg,NA\r", "utf-8-sig"),
