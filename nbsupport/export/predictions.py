@@ -7,10 +7,11 @@ import torch
 
 from nbsupport.models.classifier import Classifier
 from nbsupport.photos import open_photos
+from nbsupport.photos.archives import is_archive, unpacked
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.folders import files_under
 from nbsupport.photos.names import printable
-from nbsupport.photos.reader import EXTENSIONS
+from nbsupport.photos.reader import is_photo
 from nbsupport.plumbing.checks import BatchSize, checked
 from nbsupport.plumbing.devices import pick_workers
 from nbsupport.plumbing.errors import InputError, some
@@ -19,20 +20,17 @@ from nbsupport.train.evaluate import PhotoBatches
 
 
 def unlabelled_photos(path: Path) -> Photos:
-    """Returns one photo, or those in a folder at any depth. Anything else is left to :func:`open_photos`."""
+    """Returns one photo, or those in a folder or archive at any depth. Anything else is left to :func:`open_photos`."""
     if not path.exists():
         raise InputError(f"There is no {printable(path)}.")
+    path = unpacked(path) if is_archive(path) else path
     root, files = (path, files_under(path)) if path.is_dir() else (path.parent, [path.name])
-    keys = [file for file in files if _is_photo(file)]
+    keys = [file for file in files if is_photo(file)]
     if not keys:
         return open_photos(path, None)
-    if others := [printable(file) for file in files if not _is_photo(file)]:
+    if others := [printable(file) for file in files if not is_photo(file)]:
         print(f"Passed over, since their endings are not those of photos: {some(others)}.")
     return Photos(root, None, ["unlabelled"], keys, [0] * len(keys))
-
-
-def _is_photo(file: str) -> bool:
-    return Path(file).suffix.lower() in EXTENSIONS
 
 
 @torch.no_grad()

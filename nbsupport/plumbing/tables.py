@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+_FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")  # the start of a cell that needs a guarding apostrophe
+_GUARD = re.compile(r"^'(?='*[=+\-@\t\r])")
+
+
 class Sheet(NamedTuple):
     """The ``header`` as it was typed, and by line number the ``rows``, each with as many cells."""
 
@@ -73,9 +77,9 @@ def _rows_below(path: Path, lines: list[str], start: int, delimiter: str, header
 
 
 def _cleaned(cells: list[str]) -> list[str]:
-    """Returns the cells without invisible marks at their ends, and ``="007"``, which keeps zeros, as ``007``."""
+    """Returns the cells without invisible marks or the guard of :func:`write_table`, and ``="007"`` as ``007``."""
     stripped = (cell.strip().strip("\ufeff\u200b\u200e\u200f").strip() for cell in cells)
-    return [cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell for cell in stripped]
+    return [cell[2:-1] if cell.startswith('="') and cell.endswith('"') else _GUARD.sub("", cell) for cell in stripped]
 
 
 def check_cell(path: Path, number: int, column: str, text: str, required: bool = True) -> None:
@@ -103,6 +107,6 @@ def _check_header(header: list[str], known: list[str], path: Path) -> None:
 def write_table(path: Path, table: "pd.DataFrame") -> None:
     """Writes the table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = table.select_dtypes(exclude=["number", "bool"])
-    guarded = {name: text[name].astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text}
+    guarded = {name: text[name].astype(str).str.replace(_FORMULA, "'", regex=True) for name in text}
     with atomic(path) as temporary:
         table.assign(**guarded).to_csv(temporary, index=False)

@@ -1,6 +1,7 @@
 """``nbsupport predict`` and ``nbsupport export``, from a folder that is no project."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -57,6 +58,41 @@ def test_each_readable_photo_gets_its_label_and_the_others_are_named(tmp_path, c
     np.testing.assert_allclose(table.probability, best.values, atol=1e-5)
     said = capsys.readouterr().out
     assert "broken6.jpg" in said and "notes.txt" in said and "3 of 10 photos" in said
+
+
+def test_only_an_unedited_prediction_is_replaced(tmp_path, capsys):
+    saved(tmp_path)
+    save(tmp_path / "one.png", PHOTOS[0].reduce(8))
+    command, out = ["predict", "run/model", "one.png", "--out"], tmp_path / "labels.csv"
+    assert main([*command, "labels.csv"]) == main([*command, "labels.csv", "--classes", "a", "b", "c"]) == 0
+    shutil.copy(out, "approved.csv")
+    assert main([*command, "approved.csv"]) == 1
+    for theirs in (out.read_text().replace("one.png,", "one.png,not "), "path,label\none.png,a\n"):
+        out.write_text(theirs)
+        assert main([*command, "labels.csv"]) == 1 and out.read_text() == theirs
+        assert "labels.csv would be lost" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("label", ["-1", "+ve", "=x", "@home", "'-1", "'tis"])
+def test_predictions_open_as_a_list(tmp_path, label):
+    saved(tmp_path)
+    save(tmp_path / "photos/-a.png", PHOTOS[0].reduce(8))
+    (tmp_path / "names.txt").write_text(f"{label}\n" * 3)
+    assert main(["predict", "run/model", "photos", "--out", "photos/found.csv", "--classes", "names.txt"]) == 0
+    photos = open_photos("photos/found.csv", None)
+    assert (photos.keys, photos.classes) == (["-a.png"], [label])
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_of_photos_is_labelled_but_for_a_sliver(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("nbsupport.photos.archives.user_cache_path", lambda name: tmp_path / "cache")
+    saved(tmp_path)
+    save(tmp_path / "new/a.png", PHOTOS[0].reduce(8))
+    save(tmp_path / "new/sliver.png", Image.new("RGB", (60_000, 1)))
+    assert main(["predict", "run/model", shutil.make_archive("new", kind, "new"), "--out", "all.csv"]) == 0
+    assert list(pd.read_csv("all.csv").path) == ["a.png"]
+    assert main(["predict", "run/model", "new/sliver.png", "--out", "none.csv"]) == 1
 
 
 @pytest.mark.parametrize("classes", [["007", "010", "1e3"], ["007, 010,1e3"], ["names.txt"]])
