@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.names import as_a_number, plain, printable
+from nbsupport.photos.names import as_a_number, check_spellings, plain, printable
 from nbsupport.plumbing.errors import InputError, some
 
 Entry = tuple[str, str]  # key, class
@@ -38,7 +38,9 @@ def entries_layout(title: str, parts: Mapping[str | None, Part | InputError], pa
             raise part
         if isinstance(training, InputError):
             raise training
-        return listed_photos(part[0], split, classes_of(training[1]), part[1])
+        classes = classes_of(training[1])
+        check_spellings(classes, f"Classes in {training[0]}")
+        return listed_photos(part[0], split, classes, part[1])
 
     return Layout(title, list(parts), read, passed_over)
 

@@ -3,8 +3,12 @@
 import csv
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+
+from nbsupport.plumbing.errors import InputError, some
 
 
 @cache
@@ -49,3 +53,15 @@ def words_of(name: str) -> list[str]:
 def printable(name: object) -> str:
     """Returns a name or path as text that any terminal takes: a byte that is not UTF-8 is spelled like ``\\xe9``."""
     return str(name).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def check_spellings(names: Iterable[str], what: str) -> None:
+    """Refuses names such as ``Cat`` and ``cat``, which are most often one class or group that was typed in two ways."""
+    spellings = defaultdict(list)
+    for name in sorted(set(names)):
+        spellings[as_a_number(plain(name))].append(repr(name))
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        raise InputError(
+            f"{printable(what)} differ only in case or spelling: {some(alike)}. Spell them alike if they are one, "
+            "and else give them other names."
+        )

@@ -19,7 +19,7 @@ from nbsupport.photos.checksums import Stamp, stamp_of
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.columns import LABEL_NAMES
 from nbsupport.photos.listings import Layout, reading
-from nbsupport.photos.names import imagenet_lineages
+from nbsupport.photos.names import check_spellings, imagenet_lineages
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.photos.splits import PHOTO_WORDS, settled, split_in
 from nbsupport.plumbing.errors import InputError, some
@@ -144,6 +144,7 @@ def _open(files: list[Path], split: str | None, training: list[Path]) -> Photos:
         known = {value for file in training for value in _read_labels(file, columns)[0][columns.label].to_pylist()}
         if strangers := sorted(map(str, set(values) - known)):
             raise InputError(f"{folder} has classes that the training split lacks: {some(strangers)}.")
+        check_spellings(map(str, known), f"Classes in {folder}")
         label_of = {value: label for label, value in enumerate(sorted(known))}
         classes, values = list(map(str, label_of)), [label_of[value] for value in values]
     rows = list(map(_Row, names, values, places))

@@ -1,7 +1,6 @@
 """Photos whose labels are in a list."""
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -86,7 +85,6 @@ def listed_files(path: Path, photos: Sequence[str] | None = None, any_name: bool
     for row, file in zip(rows, found, strict=True):
         if files.setdefault(file, Labelled(row.label, row.split)) != (row.label, row.split):
             raise InputError(f"{path} lists {row.path} twice, with another label or split. Keep one row.")
-    _warn_of_spellings(path, {label for label, _ in files.values()})
     return files, f"labels from {path.name} ({source})"
 
 
@@ -134,12 +132,3 @@ def _by_tails(path: Path, rows: list[Listed], photos: Sequence[str]) -> dict[Lis
         if found:
             matches[row] = found[0]
     return matches
-
-
-def _warn_of_spellings(path: Path, labels: set[str]) -> None:
-    """Warns of labels that differ only in case. They stay apart: among letters, ``A`` and ``a`` are two classes."""
-    spellings = defaultdict(list)
-    for label in sorted(labels):
-        spellings[label.casefold()].append(label)
-    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        warnings.warn(f"{path} has labels that differ only in case, and count apart: {some(alike)}.", stacklevel=1)

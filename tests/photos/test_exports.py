@@ -14,6 +14,7 @@ from scenes import save
 
 from nbsupport import InputError, open_photos
 from nbsupport.photos import archives, summary
+from nbsupport.photos.groups import groups_of
 from nbsupport.plumbing.tables import read_table
 
 BOTH = "a:ant b:bee"
@@ -207,6 +208,9 @@ def test_a_listed_photo_that_is_missing_is_refused_with_its_split(tmp_path):
         ("train/a.jpg", {"train/metadata.csv": "file_name,text\na.jpg,An ant"}, "metadata.csv has no column"),
         ("x/a.jpg", {"1.csv": "file,y\na.jpg,ant", "2.csv": "file,y\na.jpg,bee"}, "2.csv and another list differ"),
         ("images/a.jpg images/a.bmp", {"1.csv": "id,y\na,ant"}, "could be any of"),
+        ("train/Ant/a.jpg train/ant/b.jpg val/ant/c.jpg", {}, "only in case.*'Ant' and 'ant'"),
+        ("x/a.jpg x/b.jpg", {"l.csv": "file,y\na.jpg,red ant\nb.jpg,Red_Ant"}, "'Red_Ant' and 'red ant'"),
+        ("x/a.jpg x/b.jpg", {"l.csv": "file,y\na.jpg,1\nb.jpg,1.0"}, "'1' and '1.0'"),
         ("", {"ant/1.dcm": ""}, r"\.dcm"),
     ],
 )
@@ -350,6 +354,12 @@ def test_a_code_page_is_not_guessed(tmp_path, label, encoding):
     for path in (tmp_path, tmp_path / "l.csv"):
         with pytest.raises(InputError, match="l.csv is not encoded as UTF-8"):
             open_photos(path, None)
+
+
+def test_two_spellings_of_a_group_are_refused(tmp_path):
+    tree(tmp_path, "ant/a.jpg bee/b.jpg", {"g.csv": "path,place\nant/a.jpg,Leaf\nbee/b.jpg,leaf"})
+    with pytest.raises(InputError, match="Groups in .*g.csv differ only in case.*'Leaf' and 'leaf'"):
+        groups_of(open_photos(tmp_path, None), tmp_path / "g.csv")
 
 
 def test_a_workbook_is_named_as_one(tmp_path):
