@@ -1,7 +1,7 @@
 """Annotations in COCO's JSON, which most labelling tools export."""
 
 import json
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,9 +32,11 @@ class CocoImage:
 
     def main_category(self) -> str:
         """Returns the category that covers the most of the photo, or ``""`` if it has none."""
-        areas: Counter[str] = Counter()
+        areas: dict[str, float] = defaultdict(float)
         for annotation in self.annotations:
-            areas[annotation.category] += round(annotation.area)
+            areas[annotation.category] += annotation.area
+        if len(areas) > 1 and not any(areas.values()):
+            raise InputError(f"{self.file} gives {self.name} several categories, and no area or bbox to choose by.")
         return max(sorted(areas), key=areas.__getitem__, default="")
 
 
@@ -60,7 +62,9 @@ def coco_images(path: Path, content: Any) -> list[CocoImage]:
         for note in content["annotations"]:
             category = note.get("category_id", 0)
             name = names.get(str(category), str(category))
-            annotation = Annotation(category, name, float(note.get("area") or 0), note.get("segmentation"))
+            _, _, width, height = (note.get("bbox") or [0] * 4)[:4]
+            area = float(note.get("area") or float(width) * float(height))
+            annotation = Annotation(category, name, area, note.get("segmentation"))
             if image := images.get(str(note["image_id"])):
                 image.annotations.append(annotation)
     return list(images.values())

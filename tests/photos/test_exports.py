@@ -124,6 +124,13 @@ COCO = {
         for image, category, area in [(1, 1, 9), (1, 2, 4), (2, 2, 4)]
     ],
 }
+BOXES = COCO | {
+    "annotations": [
+        {"image_id": image, "category_id": category, "bbox": [0, 0, side, side]}
+        for image, category, side in [(1, 1, 0.5), (1, 2, 0.1), (2, 1, 0.1), (2, 2, 0.5)]
+    ]
+}
+BARE = COCO | {"annotations": [{"image_id": 1, "category_id": category} for category in (1, 2)]}
 TASKS = [
     {"id": 1, "data": {"image": f"/data/upload/3/0badcafe-{name}.jpg"}, "annotations": [{"result": [{"value": value}]}]}
     for name, value in [("a", {"choices": ["ant"]}), ("b", {"choices": ["bee"]})]
@@ -142,6 +149,7 @@ TASKS = [
         ("metadata.jsonl", '{"file_name": "pics/a.jpg", "label": "ant"}\n{"file_name": "pics/b.jpg", "label": "bee"}'),
         ("export.json", json.dumps(TASKS)),
         ("annotations/instances.json", json.dumps(COCO)),
+        ("boxes.json", json.dumps(BOXES)),
     ],
 )
 def test_a_list_opens_by_itself_and_from_its_folder(tmp_path, name, text):
@@ -211,6 +219,7 @@ def test_a_listed_photo_that_is_missing_is_refused_with_its_split(tmp_path):
         ("train/Ant/a.jpg train/ant/b.jpg val/ant/c.jpg", {}, "only in case.*'Ant' and 'ant'"),
         ("x/a.jpg x/b.jpg", {"l.csv": "file,y\na.jpg,red ant\nb.jpg,Red_Ant"}, "'Red_Ant' and 'red ant'"),
         ("x/a.jpg x/b.jpg", {"l.csv": "file,y\na.jpg,1\nb.jpg,1.0"}, "'1' and '1.0'"),
+        ("images/a.jpg", {"c.json": json.dumps(BARE)}, "c.json gives a.jpg several categories, and no area"),
         ("", {"ant/1.dcm": ""}, r"\.dcm"),
     ],
 )
