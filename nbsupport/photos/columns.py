@@ -24,6 +24,7 @@ _PATH_WORDS = {"path", "paths", "filepath", "filepaths", "file", "filename", "fi
 _ID_WORDS = {"image", "images", "img", "photo", "picture", "imageid", "imagename"}
 _LABEL_WORDS = {"label", "labels", "class", "classes", "classid", "classname", "category"}
 _SPLIT_NAMES = ("set", "subset", "data_set", "dataset", "partition", "usage", "phase", "stage")
+_SPLIT_FLAGS = dict.fromkeys(["is_valid", "is_val", "is_validation"], ("train", "val"))  # for no, and for yes
 _NO_LABELS = {"", "id", "index", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"}
 _NO_LABELS |= {"width", "height", "fold", "text", "caption", "prompt", "description"}
 _YES = ("1", "1.0", "true")
@@ -152,8 +153,11 @@ class Columns:
         return self._checked("path", column or 0)
 
     def take_splits(self) -> Sequence[str | None]:
-        if (flags := self._take("split", lambda _, name: name in ("is_valid", "is_val"))) is not None:
-            return ["val" if text.lower() in _YES else "train" for text in self.cells[flags]]
+        if (flags := self._take("split", lambda _, name: name in _SPLIT_FLAGS)) is not None:
+            name = column_name(self.sheet.header[flags])
+            if others := sorted({text for text in self.cells[flags] if text.lower() not in _YES + _NO}):
+                raise InputError(f"{self.path} has {some(others)} in its column {name}. Write 1 or 0.")
+            return [_SPLIT_FLAGS[name][text.lower() in _YES] for text in self.cells[flags]]
         column = self._take(
             "split",
             lambda _, name: name == "split",

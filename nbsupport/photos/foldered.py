@@ -1,7 +1,7 @@
 """Labels the photos in a folder: by their class folders where there are any, and else by the lists beside them."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from nbsupport.photos.contents import Contents, by_folder, folder_names, is_a_container, names_no_class
@@ -38,6 +38,7 @@ def folder_layout(root: Path) -> Layout:
         return entries_layout(some(sorted(set(lists.titles)), 3), {**parts, **lists.parts()}, contents.passed_over)
     if None in entries_of and (inner := _splits_inside_classes(contents.folders[None], entries_of[None])):
         return entries_layout("class folders, each with its splits", inner, contents.passed_over)
+    _refuse_a_wrapper(next(iter(contents.folders.values())), next(iter(entries_of.values())))
     below = [folder for folder in contents.folders.values() if folder != contents.root]
     places = [f"{folder.relative_to(contents.root)}/" for folder in below]
     title = "class folders" + (f" in {some(places)}" if places else "")
@@ -73,6 +74,18 @@ def _deeper_folders(entries: list[Entry]) -> list[str]:
     """Returns the folders inside class folders, which the user may have meant to be the classes."""
     folders = {(name, _second_folder(key)) for key, name in entries}
     return sorted(f"{name}/{inner}/" for name, inner in folders if inner and not names_no_class(inner))
+
+
+def _refuse_a_wrapper(folder: Path, entries: list[Entry]) -> None:
+    """Refuses a class that has most of the photos, and is alone in being divided into folders."""
+    divided = Counter(path.partition("/")[0] for path in _deeper_folders(entries))
+    suspects = [name for name, count in divided.items() if count > 1]
+    in_folders = sum(name in suspects and bool(_second_folder(key)) for key, name in entries)
+    if len(suspects) == 1 < len(folder_names(entries)) and 2 * in_folders > len(entries):
+        raise InputError(
+            f"{folder / suspects[0]} could be a class, or hold the classes. If its folders are the classes, give it as "
+            "the data. If it is a class, move its photos out of those folders."
+        )
 
 
 def _nested_copy(entries: list[Entry]) -> str | None:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from nbsupport.photos.columns import LIST_SUFFIXES
 from nbsupport.photos.contents import Contents, by_folder, folder_names
-from nbsupport.photos.listings import Part
+from nbsupport.photos.listings import Part, reading
 from nbsupport.photos.names import as_a_number
 from nbsupport.photos.splits import is_only_a_split, settled, split_in
 from nbsupport.photos.tabled import LIST_FOLDERS, Files, Labelled, keyed, listed_files, not_labelled
+from nbsupport.photos.tails import stem_of
 from nbsupport.plumbing.errors import InputError
 
 _MOST_LISTS = 20  # of one kind in a folder: more are notes on single photos
+_SPLIT_COLUMN = re.compile(r"split|is_(val|train|test)", re.I)
 
 
 class FoundLists:
@@ -35,8 +37,27 @@ class FoundLists:
         for path in candidates:
             if path.suffix.lower() != ".txt":  # which is seldom meant as a list
                 contents.passed_over[str(path)] = "not read for labels, since there are class folders"
-            if unlabelled or _is_metadata(path) or self._batches or path in self._split_lists:
+            if unlabelled or _is_metadata(path) or self._batches or "val" not in contents.folders:
                 self._read(path)
+        if "val" not in contents.folders and len({each.split for each in self.files.values()}) < 2:
+            self._refuse_unread_splits([path for path in candidates if str(path) in contents.passed_over])
+
+    def _refuse_unread_splits(self, unread: list[Path]) -> None:
+        """A hold-out of our own would train on the photos that such a file sets apart."""
+        paths = self.files or self._contents.files()
+        names = {os.path.basename(path).split()[-1] for path in paths}
+        stems = set(map(stem_of, names))
+        for path in filter(Path.is_file, unread):
+            with reading(path):
+                text = path.read_text("utf-8", errors="ignore").replace("\0", "")
+            split = _split_of_list(path)
+            sets_apart = split is not None and split != "train" and split not in self._contents.folders
+            has_splits = None in self._contents.folders and _SPLIT_COLUMN.search(f"{path.stem} {text[:200]}")
+            if (sets_apart or has_splits) and _mentions(text, names, stems):
+                raise InputError(
+                    f"{path} seems to divide the photos into splits, but is no list that is read. Give the splits in "
+                    "one CSV file with the columns path, label and split. To do without them, move it elsewhere."
+                )
 
     def _candidates(self) -> list[Path]:
         """Returns the files that may be lists: in a split's folder, above it, or in a folder of lists there."""
@@ -75,12 +96,14 @@ class FoundLists:
             self.titles.append(title)
 
     def _overrules_folders(self, path: Path, files: Files) -> bool:
-        """A split's list does; ``metadata`` if it says more than they do; and any, if they are numbered batches."""
+        """A list that adds splits does; ``metadata`` if it divides them; and any, if they are numbered batches."""
         if path in self._split_lists:
             return True
+        splits = {each.split for each in files.values()}
+        if len(splits) > 1 and not splits <= self._contents.folders.keys():
+            return "val" not in self._contents.folders
         if _is_metadata(path):
-            adds_splits = None in self._contents.folders and len({each.split for each in files.values()}) > 1
-            return adds_splits or _mixes_labels(files)
+            return _mixes_labels(files)
         are_no_labels = self._batches.isdisjoint(as_a_number(each.label) for each in files.values())
         return bool(self._batches) and are_no_labels and _mixes_labels(files)
 
@@ -110,9 +133,22 @@ def _is_metadata(path: Path) -> bool:
 
 def _lists_of_splits(paths: list[Path]) -> list[Path]:
     """Returns lists such as ``train.csv`` and ``val.csv``, if there is one for training and one for something else."""
-    lists = [path for path in paths if is_only_a_split(path.stem)]
-    splits = {split_in(path.stem) for path in lists}
+    lists = list(filter(_split_of_list, paths))
+    splits = set(map(_split_of_list, lists))
     return lists if "train" in splits and len(splits) > 1 else []
+
+
+def _split_of_list(path: Path) -> str | None:
+    """Returns ``val`` for ``val.txt`` and ``valid_labels.csv``, but nothing for ``val_predictions.csv``."""
+    name = re.sub("list|labels?|ids|names|split", "", path.stem, flags=re.I)
+    return split_in(name) if is_only_a_split(name) else None
+
+
+def _mentions(text: str, names: set[str], stems: set[str]) -> bool:
+    """Returns whether a text has one of the file names anywhere, or one without its extension to begin a line."""
+    words = re.findall(r"[^\s,;|\"/\\]+", text)
+    firsts = re.findall(r"(?m)^(?:[^\s,;|]*/)?([^\s,;|]+)", text)
+    return not names.isdisjoint(words) or not stems.isdisjoint(firsts)
 
 
 def _numbered_folders(keys: list[str]) -> set[str]:

@@ -382,3 +382,47 @@ def test_lists_of_splits_divide_class_folders(tmp_path):
     lists = {"train.csv": "path,label\nant/a.jpg,ant\nbee/b.jpg,bee", "val.csv": "path,label\nant/c.jpg,ant"}
     tree(tmp_path, "ant/a.jpg bee/b.jpg ant/c.jpg", lists)
     assert labelled(open_photos(tmp_path, "train")) == BOTH and labelled(open_photos(tmp_path, "val")) == "c:ant"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"l.csv": "name,label,is_valid\nant/a.jpg,ant,False\nbee/b.jpg,bee,False\nant/c.jpg,ant,True"},
+        {"l.tsv": "file\tclass\tsubset\na.jpg\tant\ttrain\nb.jpg\tbee\ttrain\nc.jpg\tant\tdev"},
+        {"train_labels.csv": "id,label\na,ant\nb,bee", "val_labels.csv": "id,label\nc,ant", "val.txt": "c.jpg 0"},
+    ],
+)
+def test_any_list_with_splits_divides_class_folders(tmp_path, files):
+    tree(tmp_path, "ant/a.jpg bee/b.jpg ant/c.jpg", files)
+    assert [labelled(open_photos(tmp_path, split)) for split in ("train", "val")] == [BOTH, "c:ant"]
+
+
+@pytest.mark.parametrize("folder", ["", "images/"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.txt": "ant/a.jpg 0\nbee/b.jpg 1", "val.txt": "ant/c.jpg 0"},
+        {"splits/testlist.txt": "ant/c\n"},
+        {"test.csv": "path,label\nant/c.jpg,ant"},
+        {"folds.csv": "path,split\nant/a.jpg,train\nant/c.jpg,val"},
+        {"splits.json": '{"train": ["ant/a.jpg"], "val": ["ant/c.jpg"]}'},
+        {"l.csv": "path,label,is_valid\nant/a.jpg,ant,no\nant/c.jpg,ant,yes"},
+        {"l.csv": "path,label,is_train\nant/a.jpg,ant,1\nant/c.jpg,ant,0"},
+    ],
+)
+def test_splits_that_are_not_read_are_not_ignored(tmp_path, folder, files):
+    tree(tmp_path / folder, "ant/a.jpg bee/b.jpg ant/c.jpg")
+    with pytest.raises(InputError, match=f"{max(files)} seems to divide the photos"):
+        open_photos(tree(tmp_path, "", files))
+
+
+def test_notes_beside_class_folders_give_no_splits(tmp_path):
+    files = {"test.txt": "It works", "val_predictions.csv": "path,label\nant/a.jpg,bee", "README.txt": "No split"}
+    assert labelled(open_photos(tree(tmp_path, "ant/a.jpg bee/b.jpg", files), None)) == BOTH
+
+
+@pytest.mark.parametrize("strays", ["figures/x.png", "docs/plots/x.png samples/y.jpg"])
+def test_a_wrapper_beside_other_pictures_is_no_class(tmp_path, strays):
+    tree(tmp_path, f"bugs/ant/a.jpg bugs/bee/b.jpg bugs/bee/c.jpg {strays}")
+    with pytest.raises(InputError, match="bugs could be a class, or hold the classes"):
+        open_photos(tmp_path, None)
