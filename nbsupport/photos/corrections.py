@@ -9,7 +9,7 @@ from PIL import ImageOps
 
 from nbsupport.photos.checksums import Misread
 from nbsupport.photos.depth import value_range
-from nbsupport.photos.mask_pixels import read_mask, stored_values
+from nbsupport.photos.mask_pixels import read_mask, stored_values, stores_white_as_zero
 from nbsupport.photos.reader import UnreadableImage, open_image, read_deep
 
 
@@ -26,7 +26,9 @@ def _mask_was_misread(foreground: int | None, file: BinaryIO) -> bool:
     """They took the object to be where the stored value is ``foreground``, or else is not 0."""
     try:
         with open_image("", file) as image:
-            if len(image.getbands()) == 1 and image.mode != "P":
+            is_grey = len(image.getbands()) == 1 and image.mode != "P"
+            is_cut_anew = foreground in (0, 255) and image.format != "JPEG"
+            if is_grey and not is_cut_anew and not stores_white_as_zero(image):
                 return False
             values = stored_values(ImageOps.exif_transpose(image))
         earlier = values != 0 if foreground is None else values == foreground
@@ -39,4 +41,4 @@ MISREAD_PHOTO = Misread("photo", _photo_was_misread)
 
 
 def misread_mask(foreground: int | None) -> Misread:
-    return Misread(f"mask {foreground}", partial(_mask_was_misread, foreground))
+    return Misread(f"stored mask {foreground}", partial(_mask_was_misread, foreground))

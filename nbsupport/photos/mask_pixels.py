@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from nbsupport.photos.depth import eight_bits
 from nbsupport.photos.reader import UnreadableImage, blamed_on, open_image, read_deep
@@ -35,16 +35,33 @@ def read_mask(
     """
     with open_image(path, _in_reach_of_pillow(path, content)) as file:
         image = ImageOps.exif_transpose(file)
+        if stores_white_as_zero(file):
+            image = ImageOps.invert(image)
         check_mask_size(path, image.size, size or image.size)
         try:
             if foreground is None:
                 return _object(image)
-            if file.format in _LOSSY and foreground in (0, 255):
+            if foreground in (0, 255) and (file.format in _LOSSY or _has_no_labels(image)):
                 return _object(image) == bool(foreground)
             return _where(image, foreground)
         except _SeveralLabels:
             present = np.unique(stored_values(image)).tolist()
             raise ValueError(f"the mask has the values {present[:6]}; name the object's with mask_value=") from None
+
+
+def stores_white_as_zero(file: Image.Image) -> bool:
+    """Returns whether Pillow gives the opposite of the stored values, as for tifffile's booleans and ImageJ's masks."""
+    tags = getattr(file, "tag_v2", {})
+    return file.mode in ("1", "L") and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+
+
+def _has_no_labels(image: Image.Image) -> bool:
+    """Returns whether it is black and white, at most with soft edges, so that 0 and 255 stand for dark and light."""
+    if image.mode not in ("L", "RGB", "RGBA") or _alpha(image) is not None:
+        return image.mode == "1"
+    levels = stored_values(image)
+    shades = (levels > 0) & (levels < 255)
+    return bool(levels.max() >= _FAINT and len(np.unique(levels)) > _MOST_LABELS and not _is_flat(levels, shades))
 
 
 def _in_reach_of_pillow(path: Path, content: BinaryIO | None) -> BinaryIO:
@@ -76,6 +93,11 @@ def stored_values(image: Image.Image) -> np.ndarray:
 
 def border_of(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[1:-1, 0], pixels[1:-1, -1]])
+
+
+def looks_inverted(mask: np.ndarray, border_share: float) -> bool:
+    """Returns whether a mask covers over this share of the border, and less of the rest, as a background does."""
+    return bool(border_of(mask).mean() > max(border_share, mask.mean()))
 
 
 def looks_like_a_mask(path: Path) -> bool:

@@ -4,6 +4,7 @@ import posixpath
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,20 @@ from nbsupport.photos.collection import Photos
 from nbsupport.photos.corrections import misread_mask
 from nbsupport.photos.folders import files_under
 from nbsupport.photos.mask_names import masks_among, owner_of, photo_paths, without_their_ending
-from nbsupport.photos.mask_pixels import looks_like_a_mask, read_mask
+from nbsupport.photos.mask_pixels import looks_inverted, looks_like_a_mask, read_mask
 from nbsupport.photos.names import class_name, plain
-from nbsupport.photos.reader import is_photo
+from nbsupport.photos.reader import UnreadableImage, is_photo
 from nbsupport.photos.splits import split_folders, split_in
 from nbsupport.photos.tails import Tails, composed, stem_of
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import digest
 
 Found = Path | list[Path] | None  # a photo's mask file, a file for each of its objects, or none
+_SAMPLES = 20
+_BLACK_OR_WHITE = (
+    "If the objects are black on white, invert the files, or give mask_value=0: in a notebook or with -p, that is "
+    "segmentation '{mask_value: 0}'. If they are white, give mask_value=255, or whichever value they have."
+)
 
 
 class NoMasks(InputError):
@@ -55,10 +61,29 @@ class MaskFiles:
         self.folder = folder
         self.value = value
         self.files = [[found] if isinstance(found, Path) else found or [] for found in find_masks(photos, folder)]
+        if not value:
+            self._refuse_if_inverted()
+
+    def _refuse_if_inverted(self) -> None:
+        """Looks at a few masks, since one object may well fill most of its photo's border."""
+        files = [file for each in self.files for file in each]
+        inverted = {}
+        for file in files[:: len(files) // _SAMPLES + 1]:
+            with suppress(UnreadableImage):
+                if (mask := read_mask(file, None, self.value)).any() and not mask.all():
+                    inverted[file] = looks_inverted(mask, border_share=0.5)
+        if 2 * sum(inverted.values()) > len(inverted):
+            raise InputError(
+                f"The masks in {self.folder} seem inverted: they cover the border of their photos, as "
+                f"{max(inverted, key=inverted.__getitem__).name} does. {_BLACK_OR_WHITE}"
+            )
 
     def read(self, index: int, size: tuple[int, int]) -> np.ndarray | None:
         """Returns bool [H, W], or None if the photo has no mask."""
         masks = [read_mask(file, size, self.value) for file in self.files[index]]
+        for file, mask in zip(self.files[index], masks, strict=True):
+            if self.value is None and looks_inverted(mask, border_share=0.9):
+                raise UnreadableImage(file, f"it covers the photo's border, and seems inverted. {_BLACK_OR_WHITE}")
         return np.any(masks, axis=0) if masks else None
 
     def checksums(self, indices: list[int]) -> dict[int, str]:

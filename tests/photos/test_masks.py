@@ -123,12 +123,50 @@ def test_a_photo_or_a_doubtful_palette_is_no_mask(tmp_path):
         read_mask(save(tmp_path / "m.png", with_palette(COLUMNS > 40, {0: (255, 255, 255)})), SIZE)
 
 
-def test_black_on_white_is_warned_of_and_can_be_named(tmp_path):
+STANDING = OVAL | ((ROWS > 18) & (abs(COLUMNS - 27) < 14))  # the photo's lower edge cuts it off
+BLACK = Image.fromarray(~STANDING)
+
+
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("a.png", BLACK),
+        ("a.jpg", BLACK.convert("L")),
+        ("a.bmp", BLACK.convert("RGB")),
+        ("a.png", BLACK.convert("L").filter(ImageFilter.GaussianBlur(2))),
+        ("a.png", with_palette(~STANDING, {1: (255, 255, 255)})),
+    ],
+)
+def test_black_on_white_is_refused_until_it_is_named(tmp_path, name, image):
     photos = open_photos(tree(tmp_path / "p", "ant/a.jpg"), None)
-    save(tmp_path / "m/ant/a.jpg", painted(255, 0))
-    with pytest.warns(UserWarning, match="inverted.*mask_value=0"):
-        build_store(photos, tmp_path / "wrong", masks=tmp_path / "m")
-    assert iou(build_store(photos, tmp_path / "right", masks=tmp_path / "m", mask_value=0)[0].mask) == 1
+    save(tmp_path / "m/ant" / name, image)
+    with pytest.raises(InputError, match=f"inverted.*{name}.*mask_value=0"):
+        build_store(photos, tmp_path / "store", masks=tmp_path / "m")
+    assert iou(build_store(photos, tmp_path / "store", masks=tmp_path / "m", mask_value=0)[0].mask, STANDING) > 0.95
+    if image.mode != "P":
+        assert iou(masks.MaskFiles(photos, tmp_path / "m", 255).read(0, SIZE), ~STANDING) > 0.95
+
+
+def test_one_inverted_mask_among_others_is_skipped(tmp_path):
+    photos = open_photos(tree(tmp_path / "p", "ant/a.jpg ant/b.jpg ant/c.jpg"), None)
+    for name, mask in {"a": OVAL, "b": ~OVAL, "c": np.ones_like(OVAL)}.items():
+        save(tmp_path / f"m/ant/{name}.png", mask)
+    assert list(build_store(photos, tmp_path / "store", masks=tmp_path / "m").unreadable) == ["ant/b.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("values", "photometric"), [(OVAL, None), (OVAL, "minisblack"), (np.asarray(WHITE), "miniswhite")]
+)
+def test_a_tiff_mask_goes_by_its_stored_values(tmp_path, values, photometric):
+    path = tmp_path / "m/ant/a.tif"
+    path.parent.mkdir(parents=True)
+    tifffile.imwrite(path, values, photometric=photometric)
+    for value in (None, int(values.max())):
+        assert np.array_equal(read_mask(path, SIZE, value), OVAL)
+    with path.open("rb") as file:
+        assert masks.misread_mask(None).test(file) == (photometric != "minisblack")
+    with pytest.raises(InputError, match="inverted"):  # the value that made up for the earlier reading
+        masks.MaskFiles(open_photos(tree(tmp_path / "p", "ant/a.jpg"), None), tmp_path / "m", 0)
 
 
 @pytest.mark.parametrize(
