@@ -32,6 +32,7 @@ class FoundLists:
         self.files: Files = {}
         self.titles: list[str] = []
         self.faults: list[str] = []
+        self._used: set[Path] = set()
         candidates = self._candidates()
         self._split_lists = _lists_of_splits(candidates) if None in contents.folders else []
         for path in candidates:
@@ -40,7 +41,7 @@ class FoundLists:
             if unlabelled or _is_metadata(path) or self._batches or "val" not in contents.folders:
                 self._read(path)
         if "val" not in contents.folders and len({each.split for each in self.files.values()}) < 2:
-            self._refuse_unread_splits([path for path in candidates if str(path) in contents.passed_over])
+            self._refuse_unread_splits([path for path in candidates if path not in self._used])
 
     def _refuse_unread_splits(self, unread: list[Path]) -> None:
         """A hold-out of our own would train on the photos that such a file sets apart."""
@@ -94,6 +95,7 @@ class FoundLists:
         if files:
             contents.passed_over.pop(str(path), None)
             self.titles.append(title)
+            self._used.add(path)
 
     def _overrules_folders(self, path: Path, files: Files) -> bool:
         """A list that adds splits does; ``metadata`` if it divides them; and any, if they are numbered batches."""

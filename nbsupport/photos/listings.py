@@ -40,12 +40,18 @@ def entries_layout(title: str, parts: Mapping[str | None, Part | InputError], pa
             raise training
         classes = classes_of(training[1])
         check_spellings(classes, f"Classes in {training[0]}")
-        return listed_photos(part[0], split, classes, part[1])
+        return listed_photos(part[0], split, classes, part[1], title)
 
     return Layout(title, list(parts), read, passed_over)
 
 
-def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries: Iterable[Entry]) -> Photos:
+def listed_photos(
+    root: Path,
+    split: str | None,
+    classes: Sequence[str],
+    entries: Iterable[Entry],
+    source: str = "the data set's own lists",
+) -> Photos:
     """Returns the listed photos. ``classes`` are the training split's, so one that is missing here shifts no label."""
     rows = sorted(set(entries))
     label_of = _labels_of({name for _, name in rows}, classes)
@@ -57,7 +63,7 @@ def listed_photos(root: Path, split: str | None, classes: Sequence[str], entries
     if missing := _missing(root, [key for key, _ in rows]):
         raise InputError(
             f"{root} lacks {len(missing):,} of the {len(rows):,} photos that are listed: {printable(some(missing))}. "
-            "Put them there, or remove their rows from the list."
+            f"Put them there, or remove their rows ({source})."
         )
     return photos_of_files(root, split, classes, [(file, label_of[name]) for file, name in rows])
 

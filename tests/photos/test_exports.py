@@ -204,7 +204,7 @@ def test_a_listed_photo_that_is_missing_is_refused_with_its_split(tmp_path):
     tree(tmp_path, "x/a.jpg x/b.jpg x/c.jpg", {"list.csv": rows})
     for path in (tmp_path, tmp_path / "list.csv"):
         assert labelled(open_photos(path, "train")) == BOTH
-        with pytest.raises(InputError, match="lacks 1 of the 2 .*gone.jpg"):
+        with pytest.raises(InputError, match="lacks 1 of the 2 .*gone.jpg.*list.csv"):
             open_photos(path, "val")
 
 
@@ -414,6 +414,11 @@ def test_splits_that_are_not_read_are_not_ignored(tmp_path, folder, files):
     tree(tmp_path / folder, "ant/a.jpg bee/b.jpg ant/c.jpg")
     with pytest.raises(InputError, match=f"{max(files)} seems to divide the photos"):
         open_photos(tree(tmp_path, "", files))
+
+
+def test_a_list_may_set_apart_photos_of_the_training_folder(tmp_path):
+    with pytest.raises(InputError, match="val.txt seems to divide"):
+        open_photos(tree(tmp_path, "train/ant/a.jpg train/bee/b.jpg", {"splits/val.txt": "train/ant/a.jpg 0"}))
 
 
 def test_notes_beside_class_folders_give_no_splits(tmp_path):
