@@ -8,7 +8,7 @@ import torch
 from nbsupport.models.classifier import Classifier
 from nbsupport.photos import open_photos
 from nbsupport.photos.archives import is_archive, unpacked
-from nbsupport.photos.collection import Photos
+from nbsupport.photos.collection import Photos, check_one_scale
 from nbsupport.photos.folders import files_under
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import is_photo
@@ -30,7 +30,9 @@ def unlabelled_photos(path: Path) -> Photos:
         return open_photos(path, None)
     if others := [printable(file) for file in files if not is_photo(file)]:
         print(f"Passed over, since their endings are not those of photos: {some(others)}.")
-    return Photos(root, None, ["unlabelled"], keys, [0] * len(keys))
+    photos = Photos(root, None, ["unlabelled"], keys, [0] * len(keys))
+    check_one_scale([photos])
+    return photos
 
 
 @torch.no_grad()

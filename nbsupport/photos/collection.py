@@ -14,7 +14,8 @@ from PIL import Image
 from nbsupport.photos.bursts import find_bursts, thumbnail
 from nbsupport.photos.checksums import Stamp, file_checksum, remembered_checksums, stamps_of
 from nbsupport.photos.corrections import MISREAD_PHOTO
-from nbsupport.photos.reader import UnreadableImage, read_image
+from nbsupport.photos.names import printable
+from nbsupport.photos.reader import DEEP_EXTENSIONS, UnreadableImage, deep_scale, read_image
 from nbsupport.plumbing.checks import Count, Natural, Share, checked
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import digest
@@ -176,3 +177,18 @@ class Photos:
     def identity_parts(self) -> dict[str, int | str]:
         """Returns what a result that was made from these photos records of them."""
         return {"count": len(self), "content": self.fingerprint}
+
+
+def check_one_scale(splits: Iterable[Photos]) -> None:
+    """Refuses photos with over 8 bits that would be scaled differently, so that a dim one could look the brightest."""
+    example_of = {}
+    for photos in splits:
+        suspects = [index for index, key in enumerate(photos.keys) if key.lower().endswith(DEEP_EXTENSIONS)]
+        for index, scale in zip(suspects, photos.summaries("scales", deep_scale, suspects), strict=True):
+            if scale not in ("", "any") and scale not in example_of:
+                example_of[scale] = f"{printable(photos.path(index))} seems to run from {scale}"
+    if len(example_of) > 1:
+        raise InputError(
+            f"Photos with over 8 bits do not say which value is white, and these differ: "
+            f"{some(list(example_of.values()), 2)}. Convert them all to 8 bits, on one scale."
+        )

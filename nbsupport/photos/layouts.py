@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nbsupport.photos.archives import is_archive, unpacked
-from nbsupport.photos.collection import Photos
+from nbsupport.photos.collection import Photos, check_one_scale
 from nbsupport.photos.columns import LIST_SUFFIXES
 from nbsupport.photos.duplicates import identical_photos, without_copies_of_training
 from nbsupport.photos.foldered import folder_layout
@@ -38,6 +38,7 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
     if split is None and named:
         raise InputError(f"{root} has splits. Choose one with split=: {named}.")
     splits = _read_all(layout, split)
+    check_one_scale(opened_splits(splits))
     copies = identical_photos(opened_splits(splits))
     splits |= {photos.split: without_copies_of_training(photos, copies) for photos in opened_splits(splits)}
     is_held_out = split is not None and "val" not in layout.splits and ("train" in splits or None in splits)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from pillow_heif import register_heif_opener
 
-from nbsupport.photos.depth import deep_size, deep_values, eight_bits, is_cut_short
+from nbsupport.photos.depth import deep_size, deep_values, eight_bits, is_cut_short, value_range
 from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 
@@ -27,6 +27,7 @@ EXTENSIONS: tuple[str, ...] = (
     ".gif",
 )
 EXTENSIONS += (".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga")
+DEEP_EXTENSIONS = (".png", ".tif", ".tiff", ".ppm", ".pgm", ".pnm")  # which may have over 8 bits a channel
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # a model enlarges the short side, and the long side grows with it
 
@@ -85,6 +86,12 @@ def read_deep(path: Path | str, file: BinaryIO) -> np.ndarray | None:
             return None
         check_size(path, size)
         return deep_values(file)
+
+
+def deep_scale(file: BinaryIO) -> str:
+    """Returns black and white of a photo with more than 8 bits, and ``any`` for any other or a black one."""
+    values = read_deep("", file)
+    return "{:g} to {:g}".format(*value_range(values)) if values is not None and values.any() else "any"
 
 
 def read_image(path: Path | str, content: BinaryIO | None = None, least_side: int | None = None) -> Image.Image:

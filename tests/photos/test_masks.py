@@ -12,6 +12,7 @@ from pycocotools import mask as rle
 from scenes import save
 
 from nbsupport import InputError, build_store, open_photos
+from nbsupport.export.predictions import unlabelled_photos
 from nbsupport.photos import checksums, collection, masks
 from nbsupport.photos.masks import find_masks, read_mask
 from nbsupport.photos.reader import read_image
@@ -292,6 +293,19 @@ def test_a_deep_photo_may_be_dark_turned_or_damaged(tmp_path):
                 read_image(tmp_path / "cut")
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "bright", "dim"), [("a.tif", "f4", 200, 20), ("a.png", "u2", 4000, 1000), ("a.tif", "i2", -9, -5)]
+)
+def test_deep_photos_must_share_one_scale(tmp_path, name, kind, bright, dim):
+    for folder, white in {"train/bright": bright, "train/black": 0, "val/bright": dim}.items():
+        (tmp_path / folder).mkdir(parents=True)
+        cv2.imwrite(tmp_path / folder / name, (RAMP * white).astype(kind))
+    assert len(open_photos(tmp_path / "train", None)) == 2
+    for opening in (open_photos, unlabelled_photos):
+        with pytest.raises(InputError, match=f"train/bright/{name} seems to run from.*val/bright.*to 8 bits"):
+            opening(tmp_path)
+
+
 def test_deep_colours_in_planes_are_refused_and_not_scrambled(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.ones((3, 40, 60), np.uint16), photometric="rgb", planarconfig="separate")
     with pytest.raises(InputError, match="a.tif.*separate planes"):
@@ -326,6 +340,7 @@ def test_only_what_was_read_wrongly_is_redone(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(checksums, "user_cache_path", lambda name: tmp_path / "cache")
     monkeypatch.setattr(checksums, "MEMO_FILES", 1)
     monkeypatch.setattr(checksums, "SETTLING_SECONDS", -1)
+    monkeypatch.setattr(collection, "DEEP_EXTENSIONS", ())  # so that one set may have two scales
     tree(tmp_path / "p", "ant/inverted.jpg ant/labels.jpg ant/red.png")
     for name, white in {"12": 4095, "16": 65535}.items():
         save(tmp_path / f"p/ant/{name}.tif", (RAMP * white).astype(np.uint16))
