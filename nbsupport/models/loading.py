@@ -21,7 +21,7 @@ from nbsupport.models.state_dicts import fill_from_file, from_state_dict
 from nbsupport.models.tensor_files import checksum
 from nbsupport.models.timm_models import from_timm, from_timm_folder
 from nbsupport.models.torchvision_models import from_torchvision
-from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.weights import fetching
 
@@ -187,6 +187,10 @@ def _from_configured(name: str, on_the_hub: bool, pretrained: bool, changes: dic
 
 def _checkpoint_path(name: str) -> Path:
     path = Path(name).expanduser()
+    if path.is_dir() and not (path / checkpoints.NAME).exists():
+        inner = [file.parent for depth in ("*", "*/*") for file in sorted(path.glob(f"{depth}/{checkpoints.NAME}"))]
+        if visible := [str(folder) for folder in inner if "/." not in f"/{folder.relative_to(path)}"]:
+            raise InputError(f"{path} is no model, but holds some. Give one of these folders: {some(visible)}")
     path = path / checkpoints.NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no checkpoint at {path}. 03_imagenet_training makes one.")

@@ -194,6 +194,8 @@ def test_recombined_samples_follow_their_seed_and_namesakes_stay_apart(tmp_path)
         ("export run/model --out run/model", "already holds model.safetensors"),
         ("export run/model --out out --format masks", "is no store"),
         ("export run/model --out out --format images", "is no store, so it gives no images"),
+        ("export run --out out", "these folders: run/model"),
+        ("predict . one.png --out out/labels.csv", "small, untrained, run/model"),
         ("export small --out out", "--format onnx"),
         ("export untrained --out out", "untrained head"),
         ("export untrained --out out --format onnx", "untrained head"),
