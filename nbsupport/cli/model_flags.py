@@ -9,12 +9,13 @@ from nbsupport.plumbing.errors import InputError
 if TYPE_CHECKING:
     from nbsupport.models import Classifier
 
-_PASSED_ON = ("architecture", "size", "mean", "std", "crop_fraction", "squash", "interpolation")
+_PASSED_ON = ("architecture", "entry", "size", "mean", "std", "crop_fraction", "squash", "interpolation")
 
 
 def add_model_flags(command: argparse.ArgumentParser) -> None:
     flags = command.add_argument_group("what a model's file does not say")
     flags.add_argument("--architecture", metavar="NAME", help="of a file of weights, as timm or torchvision calls it")
+    flags.add_argument("--entry", metavar="NAME", help="which set of weights, if the file has several")
     flags.add_argument(
         "--classes", nargs="+", metavar="NAME", help="in the order of the outputs; or a file with one on each line"
     )

@@ -1,6 +1,5 @@
 """Networks differ in what they take and give. One probe finds out how, and an adapter makes up for it."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -122,10 +121,9 @@ def _find_scores(output: Any, classes: int, name: str) -> tuple[int | str | None
     if "logits" in fitting:
         return "logits", scores["logits"]
     if len(fitting) > 1:
-        warnings.warn(
-            f"{name} gives several entries that could be its scores, {fitting}, and the first is taken. For another, "
-            "wrap it in a module that returns only that.",
-            stacklevel=2,
+        raise InputError(
+            f"{name} gives several entries that could be its scores: {fitting}. Wrap it in a module that returns "
+            "only the right one."
         )
     return fitting[0], scores[fitting[0]]
 

@@ -36,6 +36,7 @@ def load_classifier(
     pretrained: bool = True,
     classes: Sequence[str] | Mapping[Any, Any] | None = None,
     architecture: str | nn.Module | None = None,
+    entry: str | None = None,
     network: nn.Module | None = None,
     **options: Any,
 ) -> Classifier:
@@ -44,7 +45,8 @@ def load_classifier(
     ``model`` is a timm name (``resnet50.a1_in1k``), a torchvision name (``torchvision:resnet50.IMAGENET1K_V2``), a
     name on the Hugging Face hub or a folder, of transformers or timm (``google/vit-base-patch16-224``), a file of MAE
     or MoCo v2 (``mae:<file>``, ``moco:<file>``), one of our checkpoints or its folder, or an ``nn.Module``. Any other
-    file of weights needs its ``architecture``: a name of timm or torchvision, or a module to fill.
+    file of weights needs its ``architecture``: a name of timm or torchvision, or a module to fill. If the file has
+    several sets of weights, ``entry`` names one.
 
     ``classes`` names the outputs (``"imagenet"`` stands for its 1000 WordNet ids). The options ``size``,
     ``crop_fraction``, ``squash``, ``interpolation``, ``mean`` and ``std`` set the preprocessing; any other goes to
@@ -58,16 +60,20 @@ def load_classifier(
         changes["size"] = square_side(changes["size"], "size")
     names = None if classes is None else class_names(classes)
     model = _unwrapped(model)
+    if entry is not None and architecture is None:
+        raise InputError("entry goes with a file of weights and its architecture.")
     if network is not None:
         if isinstance(model, nn.Module) or options or architecture or not isinstance(network, nn.Module):
             raise InputError("network is a module to fill from a checkpoint: load_classifier(run.folder, network=...).")
         classifier = checkpoints.load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
     elif architecture is not None:
-        classifier = _from_weights(model, architecture, names, changes, options)
+        classifier = _from_weights(model, architecture, entry, names, changes, options)
     elif isinstance(model, Classifier) and not (changes or options or names):
         return model.eval()
     elif isinstance(model, str) and _is_timm_name(model):
         classifier = from_timm(model.removeprefix("timm/"), pretrained, names, changes.get("size"), options)
+        if pretrained and names is None:  # or else it is yet to be trained, on our crops
+            _refusing_padding(classifier, changes)
         # Other classes or arguments may bring new, random weights, which cannot be had again by name.
         if pretrained and names is None and not options:
             _refer(classifier, model, {"size": changes["size"]} if "size" in changes else {})
@@ -89,6 +95,18 @@ def _described(model: Classifier, names: list[str] | None, changes: dict[str, An
     is_per_colour = len(set(model.preprocessing.mean)) > 1 or len(set(model.preprocessing.std)) > 1
     if model.adapter.channels == "grey" and is_per_colour:
         raise InputError(f"{name} takes one channel, so give one value each for its mean and std.")
+    return model
+
+
+def _refusing_padding(model: Classifier, changes: dict[str, Any]) -> Classifier:
+    """Returns timm's model, unless timm would pad its photos and the caller has chosen no crop in place of that."""
+    published = getattr(model.network, "pretrained_cfg", {})
+    is_padded = published.get("crop_mode") == "border" or (published.get("crop_pct") or 1) > 1
+    if is_padded and changes.keys().isdisjoint({"squash", "crop_fraction"}):
+        raise InputError(
+            f"timm pads the photos of {model.source['name']} with a border (by crop_mode or crop_pct), which is not "
+            "done here. Give squash=True (--squash) to show it the whole photo, or a crop_fraction to crop the centre."
+        )
     return model
 
 
@@ -124,7 +142,12 @@ def _from_module(module: nn.Module, classes: list[str] | None, changes: dict[str
 
 
 def _from_weights(
-    file: Any, architecture: str | nn.Module, names: list[str] | None, changes: dict[str, Any], options: dict[str, Any]
+    file: Any,
+    architecture: str | nn.Module,
+    entry: str | None,
+    names: list[str] | None,
+    changes: dict[str, Any],
+    options: dict[str, Any],
 ) -> Classifier:
     if isinstance(file, nn.Module) or not Path(file).expanduser().is_file():
         raise InputError(f"architecture goes with a file of weights, and there is no file {file!s:.200}.")
@@ -134,11 +157,19 @@ def _from_weights(
     if names is None:
         raise InputError(f"{path} does not name its classes. Give classes=[...] (--classes), in its outputs' order.")
     if isinstance(architecture, nn.Module):
-        fill_from_file(architecture, path)
+        fill_from_file(architecture, path, entry)
         return _from_module(architecture, names, changes)
-    model = from_state_dict(path, architecture, changes.get("size"), options)
+    model = from_state_dict(path, architecture, changes.get("size"), options, entry)
     if changes.keys() >= _NEEDED:
         return model.changed(**asdict(Preprocessing(**changes)))  # just as the same network gets as a module
+    is_customary = (model.preprocessing.mean, model.preprocessing.std) == (Preprocessing.mean, Preprocessing.std)
+    is_named = "." in architecture  # with the tag of published weights
+    given = changes.keys() & {"mean", "std"}
+    if len(given) == 1 or not (given or is_customary or is_named):
+        raise InputError(
+            f"{path} does not say how its input was normalised. Give both mean and std (--mean, --std), as in its "
+            f"training. The published {architecture} has {model.preprocessing.mean} and {model.preprocessing.std}."
+        )
     usual = ", ".join(f"{name}={value}" for name, value in asdict(model.preprocessing).items() if name not in changes)
     warnings.warn(f"{path} does not say what it expects, so it gets {architecture}'s usual {usual}.", stacklevel=4)
     return model
@@ -175,7 +206,7 @@ def _from_configured(name: str, on_the_hub: bool, pretrained: bool, changes: dic
         config = json.loads(file.read_bytes())
         if "architecture" in config:
             place = f"hf-hub:{name}" if on_the_hub else f"local-dir:{name}"
-            return from_timm_folder(place, config, pretrained, changes.get("size"))
+            return _refusing_padding(from_timm_folder(place, config, pretrained, changes.get("size")), changes)
         from nbsupport.models.huggingface_models import from_huggingface
 
         has_processor = on_the_hub or any(Path(name).glob("*processor_config.json"))

@@ -1,11 +1,12 @@
 """Weights as people save them: under any entry of a ``.pth`` or ``.ckpt`` file, behind any prefix."""
 
-import warnings
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 from torchvision import models
 
@@ -13,13 +14,16 @@ from nbsupport.models.classifier import Classifier
 from nbsupport.models.timm_models import from_timm
 from nbsupport.models.torch_files import SAVE_WEIGHTS, read_torch_file
 from nbsupport.models.torchvision_models import from_torchvision
-from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.errors import InputError, some, unknown_name
 
 Weights = dict[str, Tensor]
+_AVERAGE = re.compile(r"(?<![a-z])(model)?ema", re.I)
 _BUILD_IT = "build the network as it was trained, and call load_classifier(file, architecture=that_module, ...)"
 
 
-def from_state_dict(path: Path, architecture: str, size: int | None, arguments: dict[str, Any]) -> Classifier:
+def from_state_dict(
+    path: Path, architecture: str, size: int | None, arguments: dict[str, Any], entry: str | None
+) -> Classifier:
     """Returns timm's or else torchvision's model of that name, with the file's weights, outputs and channels."""
     saved = _read(path)
     misfits = []
@@ -30,22 +34,25 @@ def from_state_dict(path: Path, architecture: str, size: int | None, arguments: 
         misfits.append(_misfit(saved, model.network))
     else:
         raise _does_not_fit(path, architecture, misfits[0])
-    if hasattr(model.network, "transform_input"):
-        raise InputError(f"{path} does not say whether {architecture} had transform_input. So {_BUILD_IT}.")
-    weights = _choose(found, saved, path)
+    if hasattr(model.network, "transform_input") or architecture == "inception_v3":  # whose weights also fit timm's
+        raise InputError(
+            f"{path} does not say whether {architecture} had torchvision's transform_input. So {_BUILD_IT}. "
+            "If it is timm's Inception, give inception_v3.tv_in1k as the architecture."
+        )
+    weights = _choose(found, saved, path, entry)
     if shape := _other_shape(model.network, weights):
         model = build(shape)
     _load(model.network, weights, path, architecture)
     return model
 
 
-def fill_from_file(network: nn.Module, path: Path) -> None:
+def fill_from_file(network: nn.Module, path: Path, entry: str | None) -> None:
     """Puts the file's weights into a user's own network."""
     saved, name = _read(path), type(network).__name__
     found = _find(saved, network)
     if not found:
         raise _does_not_fit(path, name, _misfit(saved, network))
-    _load(network, _choose(found, saved, path), path, name)
+    _load(network, _choose(found, saved, path, entry), path, name)
 
 
 def _builders(name: str, size: int | None, arguments: dict[str, Any]) -> list[Callable[[dict[str, int]], Classifier]]:
@@ -107,15 +114,30 @@ def _find(saved: Mapping[str, Weights], network: nn.Module) -> dict[tuple[str, s
     return {where: weights for where, weights in _behind_prefixes(saved, network) if _names(weights) == wanted}
 
 
-def _choose(found: Mapping[tuple[str, str], Weights], saved: Mapping[str, Weights], path: Path) -> Weights:
-    """Returns the first set that is no moving average, and says what is passed over beside it."""
-    place, prefix = min(found, key=lambda where: "ema" in "".join(where).lower())
-    others = ["".join(where) for where in found if where != (place, prefix)]
-    used = tuple(other_prefix for other_place, other_prefix in found if other_place == place)
-    others += [place + name for name in saved[place] if not _plain(name).startswith(used)]
-    if others:
-        warnings.warn(f"In {path}, {place + prefix or 'the top level'} is read, and not {some(others)}.", stacklevel=2)
-    return found[place, prefix]
+def _choose(
+    found: Mapping[tuple[str, str], Weights], saved: Mapping[str, Weights], path: Path, entry: str | None
+) -> Weights:
+    """Returns the set that ``entry`` names, or else the only one that is no moving average."""
+    sets = {place + prefix or "/": weights for (place, prefix), weights in found.items()}
+    if entry is not None:
+        if entry not in sets:
+            raise unknown_name("entry", entry, sets)
+        return sets[entry]
+    trained = [name for name in sets if not _AVERAGE.search(name)] or list(sets)
+    first = sets[trained[0]]
+    if any(not torch.equal(first[key], sets[name][key]) for name in trained for key in _names(first)):
+        raise InputError(f"{path} has several sets of weights: {some(trained)}. Name one with entry= (--entry).")
+    for place in {place for place, _ in found}:
+        prefixes = tuple(prefix for its_place, prefix in found if its_place == place)
+        layers = [name for name, tensor in saved[place].items() if tensor.ndim > 1]
+        if others := [name for name in layers if not _plain(name).startswith(prefixes)]:
+            raise InputError(
+                f"{path} has {some(others, 3)} beside the network. If its answers depend on that, {_BUILD_IT}. "
+                f"If not, give entry={trained[0]!r} (--entry)."
+            )
+    if averages := [name for name in sets if name not in trained]:
+        print(f"In {path}, {trained[0]} is read. For its moving average, give entry={averages[0]!r} (--entry).")
+    return first
 
 
 def _other_shape(network: nn.Module, weights: Weights) -> dict[str, int]:

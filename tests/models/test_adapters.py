@@ -75,8 +75,8 @@ def test_one_output_is_the_second_class(then):
 
 
 def test_outputs_that_leave_a_doubt_are_named():
-    with pytest.warns(UserWarning, match=r"several entries .* \[0, 1\], and the first is taken"):
-        assert_answers(load(Net(lambda x: (x, -x))), Net()((IMAGES - 0.4) / 0.2))
+    with pytest.raises(InputError, match=r"several entries .* \[0, 1\]. Wrap it"):
+        load(Net(lambda x: (x, -x)))
     with pytest.raises(InputError, match=r"should give 2 scores per picture.* boxes: \[3, 4\]"):
         load(Net(lambda x: {"boxes": x.repeat(1, 2)}))
     with pytest.raises(InputError, match="Net cannot classify pictures of 32 x 32 px"):

@@ -89,15 +89,52 @@ def test_safetensors_and_the_format_before_zip_are_read(tmp_path, network):
         assert_logits(load_classifier(tmp_path / name, architecture="test_resnet", **STATED), network)
 
 
-def test_what_is_passed_over_or_assumed_is_said(tmp_path, network):
+def test_a_doubt_about_which_weights_is_settled_by_entry(tmp_path, network, capsys):
     weights, path = network.state_dict(), tmp_path / "last.ckpt"
     zeros = {name: 0 * tensor for name, tensor in weights.items()}
-    torch.save({"ema": zeros, "state_dict": behind("model.", weights) | {"loss.weight": torch.ones(2)}}, path)
-    with pytest.warns(UserWarning, match="state_dict/model. is read, and not ema/, state_dict/loss.weight"):
-        assert_logits(load_classifier(path, architecture="test_resnet", **STATED), network)
-    torch.save(weights, path)
+    load = partial(load_classifier, path, architecture="test_resnet", **STATED)
+    torch.save({"ema": zeros, "best": weights, "last": behind("net.", weights) | {"loss.weight": torch.ones(2)}}, path)
+    assert_logits(load(), network)
+    assert "entry='ema/'" in capsys.readouterr().out and not load(entry="ema/")(IMAGES).any()
+    for content, cause, entry in [
+        ({"student": zeros, "teacher": weights}, "several sets of weights: student/, teacher/", "teacher/"),
+        (behind("a.", zeros) | behind("b.", weights), "several sets of weights: a., b.", "b."),
+        (behind("net.", weights) | {"head.weight": torch.ones(2, 2)}, "head.weight beside.*entry='net.'", "net."),
+    ]:
+        torch.save(content, path)
+        with pytest.raises(InputError, match=cause):
+            load()
+        assert_logits(load(entry=entry), network)
+
+
+def test_only_imagenets_normalisation_or_a_named_one_is_assumed(tmp_path, network):
+    load = partial(load_classifier, tmp_path / "a.pth", classes=["a", "b"])
+    torch.save(network.state_dict(), tmp_path / "a.pth")
+    with pytest.raises(InputError, match=r"Give both mean and std.*has \(0.5"):
+        load(architecture="test_resnet")
     with pytest.warns(UserWarning, match=r"usual size=160, crop_fraction=0.95, .* mean=\(0.5"):
-        load_classifier(path, architecture="test_resnet", classes=["a", "b"])
+        load(architecture="test_resnet.r160_in1k")
+    torch.save(models.resnet18(num_classes=2).state_dict(), tmp_path / "a.pth")
+    with pytest.warns(UserWarning, match=r"mean=\(0.485"):
+        load(architecture="resnet18")
+    with pytest.raises(InputError, match="Give both mean and std"):
+        load(architecture="resnet18", mean=0.5)
+
+
+def test_an_inception_that_fits_both_libraries_is_refused_until_one_is_named(tmp_path):
+    torch.save(models.Inception3(2, aux_logits=False, init_weights=False).state_dict(), tmp_path / "a.pth")
+    with pytest.raises(InputError, match="transform_input.*inception_v3.tv_in1k"):
+        load_classifier(tmp_path / "a.pth", architecture="inception_v3", **STATED)
+    assert load_classifier(tmp_path / "a.pth", architecture="inception_v3.tv_in1k", **STATED).classes == ["a", "b"]
+
+
+@pytest.mark.parametrize("padding", [{"crop_mode": "border"}, {"crop_pct": 1.15}])
+def test_timms_padding_is_refused_until_a_crop_is_given(tmp_path, padding):
+    network = timm.create_model("test_resnet", num_classes=2, pretrained_cfg_overlay=padding)
+    timm.models.save_for_hf(network, tmp_path)
+    with pytest.raises(InputError, match="pads .* with a border.*squash=True"):
+        load_classifier(tmp_path)
+    assert load_classifier(tmp_path, squash=True).preprocessing.squash
 
 
 def test_torchvisions_model_is_taken_where_timms_does_not_fit(tmp_path):
