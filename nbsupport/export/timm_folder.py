@@ -23,6 +23,11 @@ def write_timm_folder(model: Classifier, folder: Path) -> float:
     is_timms = model.source["library"] == "timm" and not model.source["name"].startswith("small_")
     if not is_timms or "norm_eps" in model.source["arguments"]:
         raise InputError(f"timm cannot build this {model.source['name']} by itself. Export it with --format onnx.")
+    if model.network.num_classes != len(model.classes):
+        raise InputError(
+            f"{model.source['name']} has one output for two classes, so in timm its likeliest class would always be "
+            "the first. Export it with --format onnx, which gives two."
+        )
     (folder / "config.json").write_text(json.dumps(_config(model), indent=1) + "\n", encoding="utf-8")
     weights = {name: tensor.contiguous().clone() for name, tensor in model.network.state_dict().items()}
     (folder / "model.safetensors").write_bytes(save(weights))
