@@ -11,7 +11,7 @@ from nbsupport.plumbing.errors import InputError
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 PRECISION = "NBSUPPORT_PRECISION"  # in the environment: float32 makes all inference exact
-_FOR_CUDA_12 = "From driver 525 on, the build for CUDA 12 works: pip install torch==2.9.1 torchvision==0.24.1."
+_FOR_CUDA_12 = "From driver 525 on, the build for CUDA 12 works: pip install torch==2.10.0 torchvision==0.25.0."
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:

@@ -134,7 +134,23 @@ def test_timm_gives_our_logits_with_its_own_transform(tmp_path, name, options):
 
 def test_one_logit_is_exported_only_as_two(tmp_path, capsys):
     torch.save(timm.create_model("test_resnet", num_classes=1).state_dict(), "one.pth")
-    command = ["export", "one.pth", "--architecture", "test_resnet", "--classes", "a", "b", "--size", "32", "--mean", "0.5", "--std", "0.5", "--out", "out"]
+    command = [
+        "export",
+        "one.pth",
+        "--architecture",
+        "test_resnet",
+        "--classes",
+        "a",
+        "b",
+        "--size",
+        "32",
+        "--mean",
+        "0.5",
+        "--std",
+        "0.5",
+        "--out",
+        "out",
+    ]
     assert main(command) == 1 and "one output for two classes" in capsys.readouterr().err
     assert main([*command, "--format", "onnx"]) == 0
     (found,) = onnxruntime.InferenceSession("out/model.onnx").run(None, {"photos": np.asarray(PHOTOS[0])[None]})

@@ -1,6 +1,7 @@
 """Files and folders of other tools give the logits that they gave there, and none of their code is run."""
 
 import json
+import re
 from argparse import Namespace
 from collections import defaultdict
 from enum import Enum
@@ -198,6 +199,12 @@ def test_no_code_in_a_file_is_run(tmp_path, network, zipped):
         write()
         with pytest.raises(InputError, match=message):
             load_classifier(path, architecture="test_resnet", **STATED)
+
+
+@pytest.mark.parametrize("file", ["pyproject.toml", "nbsupport/plumbing/devices.py"])
+def test_no_pytorch_is_allowed_or_advised_that_runs_a_files_code(file):
+    versions = re.findall(r"\btorch[>=]=(\d+)\.(\d+)", (Path(__file__).parents[2] / file).read_text())
+    assert min((int(major), int(minor)) for major, minor in versions) >= (2, 10)
 
 
 @pytest.mark.parametrize("prefix", ["", "local-dir:"])
