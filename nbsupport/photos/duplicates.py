@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nbsupport.photos.collection import Photos
-from nbsupport.plumbing.errors import InputError
 
 MOST_PHOTOS = 100_000  # among more, nearly all share their length with another, and would have to be read
 
@@ -42,12 +41,8 @@ def copies_of_training(groups: list[list[Copy]]) -> list[Copy]:
     return [copy for group in trained for copy in group if copy.split != "train"]
 
 
-def without_copies_of_training(photos: Photos, groups: list[list[Copy]]) -> Photos | InputError:
-    """Returns a split without its photos that training has too, or an error if none is left."""
+def without_copies_of_training(photos: Photos, groups: list[list[Copy]]) -> Photos:
+    """Returns a split without its photos that training has too. One that has no others was meant as a copy."""
     copies = {copy.key for copy in copies_of_training(groups) if copy.split == photos.split}
-    if not copies:
-        return photos
-    rest = photos.subset(index for index, key in enumerate(photos.keys) if key not in copies)
-    if not rest:
-        return InputError(f"All {photos.split} photos in {photos.root} are copies of training photos. Remove them.")
-    return replace(rest, drawn_from=None)
+    rest = [index for index, key in enumerate(photos.keys) if key not in copies]
+    return replace(photos.subset(rest), drawn_from=None) if copies and rest else photos

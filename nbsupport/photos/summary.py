@@ -30,7 +30,9 @@ def report(root: Path, layout: Layout, splits: Splits, is_held_out: bool, identi
     opened = opened_splits(splits)
     copies = [" = ".join(map(str, group[:3])) for group in identical]
     passed_over = _unlisted_neighbours(opened) | layout.passed_over
-    passed_over |= {copy.file: "copies of training photos" for copy in copies_of_training(identical)}
+    for copy in copies_of_training(identical):
+        if copy.file in passed_over:
+            passed_over[copy.file] = "copies of training photos"
     lines = [
         f"{root.resolve().name}: {layout.title}",
         _classes(opened),

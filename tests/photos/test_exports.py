@@ -334,8 +334,8 @@ def test_identical_photos_are_reported_across_splits_and_classes(tmp_path, monke
         assert open_photos(tmp_path, "val").keys == ["ant/c.jpg", "ant/harmless.jpg", "bee/0.jpg"]
     assert "copies of training photos: seen.jpg" in capsys.readouterr().out
     shutil.copytree(tmp_path / "train/bee", tmp_path / "test/bee")
-    with pytest.raises(InputError, match="All test photos .* are copies of training photos"):
-        open_photos(tmp_path, "test")
+    with pytest.warns(UserWarning, match=r"bee/b.jpg \(test\)"):
+        assert len(open_photos(tmp_path, "test")) == 1
     monkeypatch.setattr(summary, "MOST_PHOTOS", 3)
     open_photos(tmp_path)
     assert "not looked for" in capsys.readouterr().out
