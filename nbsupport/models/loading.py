@@ -105,7 +105,8 @@ def _refusing_padding(model: Classifier, changes: dict[str, Any]) -> Classifier:
     if is_padded and changes.keys().isdisjoint({"squash", "crop_fraction"}):
         raise InputError(
             f"timm pads the photos of {model.source['name']} with a border (by crop_mode or crop_pct), which is not "
-            "done here. Give squash=True (--squash) to show it the whole photo, or a crop_fraction to crop the centre."
+            "done here. Give squash=True (--squash) to show it the whole photo, or a crop_fraction to crop the centre. "
+            "For a notebook, first write such a model with nbsupport export --squash."
         )
     return model
 

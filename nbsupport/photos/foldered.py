@@ -81,7 +81,7 @@ def _refuse_a_wrapper(folder: Path, entries: list[Entry]) -> None:
     divided = Counter(path.partition("/")[0] for path in _deeper_folders(entries))
     suspects = [name for name, count in divided.items() if count > 1]
     in_folders = sum(name in suspects and bool(_second_folder(key)) for key, name in entries)
-    if len(suspects) == 1 < len(folder_names(entries)) and 2 * in_folders > len(entries):
+    if len(suspects) == 1 < len(folder_names(entries)) and in_folders > max(len(entries) / 2, divided[suspects[0]]):
         raise InputError(
             f"{folder / suspects[0]} could be a class, or hold the classes. If its folders are the classes, give it as "
             "the data. If it is a class, move its photos out of those folders."
