@@ -57,6 +57,7 @@ class RecombinedDataset(Dataset):
         seed: int = 0,
         transform: Callable[[Tensor], Any] | None = None,
     ) -> None:
+        store.check_finished()
         self.store = store
         self.classes = store.classes
         self.recombination = recombination or Recombination()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
     """Returns the keys that were ``changed``, ``relabelled``, ``removed`` or ``added``, for each kind that has any."""
+    store.check_finished()
     row_of_key = {key: row for row, key in enumerate(store._built["key"].to_pylist())}
     row_of = {index: row_of_key[key] for index, key in enumerate(photos.keys) if key in row_of_key}
     classes = store._built["class"].to_pylist()

@@ -2,7 +2,6 @@
 
 import io
 import posixpath
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -22,7 +21,7 @@ from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.threads import ahead
 from nbsupport.store.fornet_files import Member, find_members, member_checksums, member_name, read_patch
-from nbsupport.store.rows import QUALITY, Row, Separation, encode_row
+from nbsupport.store.rows import NOT_IN_FORNET, QUALITY, Row, Separation, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import parse_part, update_store
@@ -46,6 +45,7 @@ def import_fornet(
 
     ``fornet`` holds the patches, or the patched zips or folders. ``photos`` is ImageNet's train or val split.
     Nothing in ``fornet`` is changed. A rerun continues; a photo that ForNet lacks is a miss until it turns up there.
+    A store with over 5% of such misses counts as unfinished.
     ``force`` imports everything again, and keeps the earlier store until the new one is whole.
     """
     root = Path(fornet).expanduser().absolute()
@@ -58,15 +58,8 @@ def import_fornet(
         files = []  # of each photo: its patch, or its foreground and its background
         for name in names:
             files.append([members[name] for members in members_of_kind.values() if name in members])
-        absent = files.count([])
-        if absent == len(files):
+        if not any(files):
             raise InputError(f"{root} has none of the photos in {photos.root}, such as {names[0]}. Is that ImageNet?")
-        if absent > 0.05 * len(files):
-            warnings.warn(
-                f"{root} lacks {absent:,} of the {len(files):,} photos, where the release lacks 0.5%. If files are "
-                "missing, add them and rerun.",
-                stacklevel=2,
-            )
 
         def row(index: int) -> Row | UnreadableImage:
             try:
@@ -98,7 +91,7 @@ def _row(photos: Photos, index: int, files: list[Member], patches: bool) -> Row:
     with open_image(photos.path(index), photos.content(index)) as file:
         orientation = file.getexif().get(_ORIENTATION, 1)
         source = file.convert("RGB")
-    layers: Layers | str = "ForNet has no cut-out or no background for it"
+    layers: Layers | str = NOT_IN_FORNET
     if patches and files:
         layers = _from_patch(source, files[0]) or layers
     elif len(files) == 2:

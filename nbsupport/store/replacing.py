@@ -45,15 +45,21 @@ def finish_staged(staging: Path, path: Path, part: Part) -> SceneStore:
     return SceneStore(path)
 
 
-def _is_whole(staging: Path, manifest: dict[str, Any]) -> bool:
-    """Returns whether the finished parts cover all photos, and each of those has a row or is unreadable."""
-    spans = [(Fraction(number, count), Fraction(number + 1, count)) for number, count in manifest["finished_parts"]]
+def cover_all_photos(parts: list[list[int]]) -> bool:
+    """Returns whether the parts leave no gap. They may come from jobs that split the photos in different ways."""
+    spans = [(Fraction(number, count), Fraction(number + 1, count)) for number, count in parts]
     reached = Fraction(0)
     for start, end in sorted(spans):
         if start <= reached:
             reached = max(reached, end)
+    return reached == 1
+
+
+def _is_whole(staging: Path, manifest: dict[str, Any]) -> bool:
+    """Returns whether the finished parts cover all photos, and each of those has a row or is unreadable."""
     scenes, _, _ = load_index(staging, manifest)
-    return reached == 1 and len(scenes) + len(manifest["unreadable"]) >= manifest["photos"]
+    has_every_photo = len(scenes) + len(manifest["unreadable"]) >= manifest["photos"]
+    return has_every_photo and cover_all_photos(manifest["finished_parts"])
 
 
 def _inherit_rejections(path: Path, staging: Path, manifest: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ from nbsupport.store.manifest import read_manifest
 from nbsupport.store.origins import recognised_checksums, recorded_checksums
 from nbsupport.store.pictures import Listing, Pictures
 from nbsupport.store.rejections import apply_rejections, record_rejections
-from nbsupport.store.rows import Box, cutout_box, unpack_mask
+from nbsupport.store.rows import NOT_IN_FORNET, Box, cutout_box, unpack_mask
 from nbsupport.store.shards import read_shard, with_shards
 
 if TYPE_CHECKING:
@@ -124,19 +124,36 @@ class SceneStore:
         successor = self.path.with_name(manifest["replaces"]) if "replaces" in manifest else None
         list_again = partial(current_listing, self.path, successor)
         self._pictures = Pictures((self.path, self._built, shards), list_again)
+        if unfinished := self._why_unfinished():
+            warnings.warn(unfinished, stacklevel=2)
+
+    def check_finished(self) -> None:
+        """Refuses a store that a build, an update or an import has left half done. It can still be looked at."""
+        if unfinished := self._why_unfinished():
+            raise InputError(unfinished)
+
+    def _why_unfinished(self) -> str:
+        """Returns what the store lacks and how to finish it, or nothing if it is whole."""
+        manifest = self._manifest
         missing = manifest["photos"] - len(self) - len(self.unreadable)
+        not_in_fornet = pc.sum(pc.equal(self._built["miss"], NOT_IN_FORNET)).as_py() or 0
         if missing > 0:
-            warnings.warn(
-                f"{printable(self.path)} is unfinished: {missing:,} of {manifest['photos']:,} photos have no scene "
-                "yet. Rerun 01_segmentation to continue.",
-                stacklevel=2,
+            reason = f"{missing:,} of {manifest['photos']:,} photos have no scene yet"
+        elif manifest.get("pending"):
+            reason = f"the scenes of {some(list(manifest['pending']))} may be out of date"
+        elif manifest.get("awaits_parts"):
+            reason = "only some of its parts were brought up to date"
+        elif not_in_fornet > 1 + 0.05 * len(self):
+            reason = (
+                f"the ForNet folder lacks {not_in_fornet:,} of the {len(self):,} photos, where the release lacks 0.5%. "
+                "Add the missing files"
             )
-        elif pending := list(manifest.get("pending", {})):
-            warnings.warn(
-                f"{printable(self.path)} is unfinished: the scenes of {some(pending)} may be out of date. "
-                "Rerun 01_segmentation to continue.",
-                stacklevel=2,
-            )
+        else:
+            return ""
+        return (
+            f"{printable(self.path)} is unfinished: {reason}. "
+            "Rerun 01_segmentation (or build_store, or import_fornet) without part to finish it."
+        )
 
     def _apply(self, rejected: Mapping[str, str]) -> None:
         self._index, self.rejected = apply_rejections(self._built, rejected)

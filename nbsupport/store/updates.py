@@ -25,7 +25,7 @@ from nbsupport.store.manifest import NAME, VERSION, editing_manifest, read_manif
 from nbsupport.store.merging import merge_shards
 from nbsupport.store.pins import add_pins
 from nbsupport.store.rejections import carry_rejections
-from nbsupport.store.replacing import WHOLE, Part, finish_staged, folder_to_build_in
+from nbsupport.store.replacing import WHOLE, Part, cover_all_photos, finish_staged, folder_to_build_in
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.shards import list_shards
 from nbsupport.store.stored import StoredRows
@@ -74,7 +74,8 @@ class _Update:
     """One job's work in ``folder``, which is the store's ``path`` or else its staging folder.
 
     The manifest's ``pending`` lists the keys whose scenes or rejections may be out of date until a job has finished
-    with them, so that a killed job leaves a store that warns, and that the next job can finish.
+    with them, so that a killed job leaves a store that is refused for training, and that the next job can finish. A job
+    looks only at its own part, so once it has found an edit, the store ``awaits_parts`` until all have been looked at.
     """
 
     def __init__(self, folder: Path, path: Path, photos: Photos, maker: RowMaker, part: Part) -> None:
@@ -175,6 +176,8 @@ class _Update:
         if self.folder != self.path:
             manifest["replaces"] = self.path.resolve().name
             manifest["finished_parts"] = [part for part in earlier.get("finished_parts", []) if part != list(self.part)]
+        elif self.part != WHOLE and reasons.keys() & stored.latest.keys():
+            manifest["awaits_parts"] = True
         return manifest
 
     def _new_shards(self) -> Callable[[], Shards]:
@@ -235,6 +238,11 @@ class _Update:
             newcomers = {key for key, reason in pending.items() if reason != RELABELLED}
             manifest["rejected"] = carry_rejections(manifest["rejected"], self.folder, scenes, newcomers, self.keys)
             manifest["pending"] = {key: reason for key, reason in pending.items() if key not in self.keys}
+            if self.folder == self.path:
+                manifest.setdefault("finished_parts", []).append(list(self.part))
+                if cover_all_photos(manifest["finished_parts"]):
+                    del manifest["finished_parts"]
+                    manifest.pop("awaits_parts", None)
         if not len(scenes) and manifest["unreadable"]:
             key, entry = next(iter(manifest["unreadable"].items()))
             raise InputError(

@@ -117,6 +117,8 @@ def check_inputs(model: Classifier, source: SceneStore | Photos, validation: Pho
             f"A {type(model).__name__} does not say what it expects. Pass it through load_classifier first: "
             "load_classifier(network, classes=..., size=..., mean=..., std=...)."
         )
+    if isinstance(source, SceneStore):
+        source.check_finished()
     check_classes(source)
     for what, classes in {"model": model.classes, "validation photos": validation.classes}.items():
         if classes != source.classes:

@@ -11,11 +11,10 @@ from PIL import Image
 from scenes import ellipse, save
 from skimage import data
 
-from nbsupport import InputError, open_photos
+from nbsupport import InputError, RecombinedDataset, open_photos
 from nbsupport.store import fornet, fornet_files, import_fornet
 
 WNID = "n01440764"
-pytestmark = pytest.mark.filterwarnings("ignore:.*where the release lacks")
 
 
 def truth(image):
@@ -76,8 +75,7 @@ def release(form, root, image):
 def test_every_form_gives_the_scenes_and_is_left_untouched(photos, tmp_path, form):
     release(form, tmp_path / "fornet", photos[0][0])
     before = {path: path.is_file() and path.read_bytes() for path in (tmp_path / "fornet").rglob("*")}
-    with pytest.warns(UserWarning, match="lacks 1 of the 3"):
-        store = import_fornet(tmp_path / "fornet", photos, tmp_path / "store")
+    store = import_fornet(tmp_path / "fornet", photos, tmp_path / "store")
     for scene, turns in zip(store, (0, -1), strict=False):
         photo, background, mask = (np.rot90(layer, turns) for layer in truth(photos[0][0]))
         assert np.array_equal(scene.mask, mask) and scene.ratio == mask.mean()
@@ -145,3 +143,15 @@ def test_wrong_folders_are_explained(photos, world_val, tmp_path):
     (tmp_path / "train_3.zip").write_bytes(b"PK")
     with pytest.raises(InputError, match="train_3.zip.*download complete"):
         import_fornet(tmp_path, photos, tmp_path / "store")
+
+
+def test_half_of_fornet_is_refused_for_training_until_the_rest_is_there(photos, tmp_path):
+    release("folders", tmp_path / "fornet", photos[0][0])
+    lost = next((tmp_path / "fornet").rglob("b.*"))
+    lost.rename(tmp_path / "aside")
+    with pytest.warns(UserWarning, match="unfinished"):
+        store = import_fornet(tmp_path / "fornet", photos, tmp_path / "store")
+    with pytest.raises(InputError, match="lacks 2 of the 3 photos.*Add the missing files"):
+        RecombinedDataset(store)
+    (tmp_path / "aside").rename(lost)
+    import_fornet(tmp_path / "fornet", photos, tmp_path / "store").check_finished()

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 from scenes import save
 
-from nbsupport import InputError, SceneStore, build_store, open_photos
+from nbsupport import InputError, RecombinedDataset, SceneStore, build_store, open_photos
 from nbsupport.segment import build, variants, vary_store
 from nbsupport.segment.candidates import Candidate
 from nbsupport.store import writer
 from nbsupport.store.copies import local_copy
+from nbsupport.train import get_recipe, new_classifier, train_classifier
 
 KEYS = [f"{name}/{number}.bmp" for name in ("cat", "dog") for number in range(5)]
 
@@ -390,3 +391,61 @@ def test_a_photo_that_was_replaced_under_format_1_is_not_pinned(first_release):
         SceneStore(first_release.folder / "store").check_photos(first_release.photos())
     first_release.build()
     assert first_release.made == ["disc/0.png"]
+
+
+def leave_out_a_part(project, monkeypatch):
+    project.build(part="1/2")
+
+
+def kill_a_build(project, monkeypatch):
+    add = writer.Shards.add
+
+    def add_or_stop(shards, row, source):
+        if row["key"] == "dog/3.bmp":
+            raise KeyboardInterrupt
+        add(shards, row, source)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(writer.Shards, "add", add_or_stop)
+        project.build()
+
+
+def build_and_change_the_masks(project):
+    project.build()
+    for key in KEYS:
+        project.draw_mask(key, margin=4)
+
+
+def kill_an_update(project, monkeypatch):
+    build_and_change_the_masks(project)
+    kill_a_build(project, monkeypatch)
+
+
+def update_only_a_part(project, monkeypatch):
+    build_and_change_the_masks(project)
+    project.build(part="1/2")
+
+
+@pytest.mark.filterwarnings("ignore:.*unfinished")
+@pytest.mark.parametrize("stop", [leave_out_a_part, kill_a_build, kill_an_update, update_only_a_part])
+def test_nothing_trains_on_a_half_built_store(project, monkeypatch, stop):
+    stop(project, monkeypatch)
+    store = SceneStore(project.folder / "store")
+    recipe = get_recipe("small", epochs=2, size=32, batch_size=2)
+    model = new_classifier("small_cnn", store.classes, recipe)
+    with pytest.raises(InputError, match="unfinished.*without part"):
+        RecombinedDataset(store)
+    with pytest.raises(InputError, match="unfinished"):
+        train_classifier(model, store, project.photos(), None, recipe, project.folder / "run")
+    with pytest.raises(InputError, match="unfinished"):
+        vary_store(store, project.photos(), infill="grey")
+    assert len(RecombinedDataset(project.build())) == 10
+
+
+@pytest.mark.filterwarnings("ignore:.*unfinished")
+def test_the_parts_of_an_update_finish_it_and_an_idle_part_spoils_nothing(project):
+    project.build()
+    project.draw_mask("dog/0.bmp", margin=4)
+    project.build(part="1/2")
+    project.build(part="2/2").check_finished()
+    project.build(part="2/2").check_finished()
