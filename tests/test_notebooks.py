@@ -1,13 +1,14 @@
 """Every notebook, executed by papermill at a tiny size, and the checking of its parameters."""
 
 import json
+import shutil
 from pathlib import Path
 
 import nbformat
 import papermill
 import pytest
 
-from nbsupport import InputError, load_classifier
+from nbsupport import InputError, build_store, load_classifier, open_photos
 from nbsupport.cli.done import judge
 from nbsupport.cli.jobs import plan_jobs
 from nbsupport.cli.main import main
@@ -66,6 +67,25 @@ def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):
     assert main(["run", str(ROOT / "params/demo/03_imagenet_training.yaml"), "--out", str(tmp_path)]) == 1
     said = capfd.readouterr().err
     assert "01_segmentation (or build_store) makes one" in said and "without encryption" not in said
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        pytest.param("02_recombination_ablations", [], marks=pytest.mark.slow),
+        ("03_imagenet_training", []),
+        ("05_llb", ["-p", "arms", "[foraug]", "-p", "max_photos", "12"]),
+    ],
+)
+def test_no_notebook_trains_on_a_store_with_old_labels(name, changes, world, tmp_path, capfd):
+    photos = shutil.copytree(world / "photos", tmp_path / "photos")
+    build_store(open_photos(photos, "train"), tmp_path / "stores" / "train", masks=world / "masks")
+    first, second, *_ = sorted((photos / "train").iterdir())
+    moved = min(first.iterdir())
+    moved.rename(second / f"moved{moved.suffix}")
+    preset = ROOT / "params" / "demo" / f"{name}.yaml"
+    assert main(["run", str(preset), "--data", str(photos), "--out", str(tmp_path), *changes]) == 1
+    assert "older than its photos" in capfd.readouterr().err and not (tmp_path / "runs").exists()
 
 
 def test_plain_papermill_refuses_an_unknown_parameter(tmp_path):

@@ -123,8 +123,10 @@ class _Stage:
         self.detecting = masks is None
         self.mask_finder = masks if callable(masks) else None
         self.given_masks: MaskFiles | CocoMasks | None = None
+        self.masks_path: str | None = None
         if isinstance(masks, str | os.PathLike):
-            self.given_masks = open_masks(photos, Path(masks).expanduser().absolute(), self.settings.mask_value)
+            self.masks_path = str(Path(masks).expanduser().absolute())
+            self.given_masks = open_masks(photos, Path(self.masks_path), self.settings.mask_value)
         elif masks is not None and not callable(masks):
             raise InputError(
                 f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
@@ -166,6 +168,7 @@ class _Stage:
             format_1_source=self.format_1_source,
             rows=partial(self.rows, batch_size=batch_size),
             defaults=default_settings(),
+            masks=self.masks_path,
         )
 
     @cached_property

@@ -1,12 +1,16 @@
 """Finds how a store's photos were edited after it was built."""
 
+import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow.compute as pc
 
 from nbsupport.photos.checksums import stamp_of
 from nbsupport.photos.collection import Photos
+from nbsupport.photos.masks import open_masks
 from nbsupport.plumbing.errors import some
 from nbsupport.store.origins import recorded_checksums, recorded_lengths, replaced_photos
 
@@ -15,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
-    """Returns the keys that were ``changed``, ``relabelled``, ``removed`` or ``added``, for each kind that has any."""
+    """Returns the keys that were edited, for each kind of edit that has any, such as ``relabelled``."""
     store.check_finished()
     row_of_key = {key: row for row, key in enumerate(store._built["key"].to_pylist())}
     row_of = {index: row_of_key[key] for index, key in enumerate(photos.keys) if key in row_of_key}
@@ -29,7 +33,23 @@ def photo_changes(store: "SceneStore", photos: Photos) -> dict[str, list[str]]:
         if photos.drawn_from is None:
             changes["removed"] = sorted(row_of_key.keys() - set(photos.keys))
         changes["added"] = _added_keys(store, photos, row_of)
+    if not any(changes.values()):
+        changes["with another mask"] = _keys_with_other_masks(store, photos, row_of)
     return {kind: keys for kind, keys in changes.items() if keys}
+
+
+def _keys_with_other_masks(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[str]:
+    """Returns the keys whose mask files were edited. That can be told while they lie where the build found them."""
+    path = store._manifest.get("masks")
+    if not path or not os.path.exists(path):
+        return []
+    present = open_masks(photos, Path(path), store.settings.get("mask_value")).checksums(list(row_of))
+    sources = store._built["source"].to_pylist()
+    return [
+        photos.keys[index]
+        for index, row in row_of.items()
+        if json.loads(sources[row]).get("mask") != present.get(index)
+    ]
 
 
 def _added_keys(store: "SceneStore", photos: Photos, row_of: Mapping[int, int]) -> list[str]:

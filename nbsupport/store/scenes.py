@@ -224,15 +224,14 @@ class SceneStore:
         return checksums
 
     def check_photos(self, photos: Photos) -> None:
-        """Warns if photos were changed, relabelled, removed or added after the store was built from them.
+        """Refuses the store if photos were changed, relabelled, removed or added after it was built, or their masks.
 
         A store that was built from only some of the photos is not blamed for the others.
         """
         if changes := photo_changes(self, photos):
-            warnings.warn(
-                f"The store {printable(self.path)} is older than its photos: {in_words(changes)}. "
-                "To take that in, rerun 01_segmentation.",
-                stacklevel=2,
+            raise InputError(
+                f"The store {printable(self.path)} is older than its photos in {printable(photos.root)}: "
+                f"{in_words(changes)}. To take that in, rerun 01_segmentation (or build_store) on them."
             )
 
     def table(self) -> "pd.DataFrame":

@@ -31,7 +31,7 @@ class RowMaker:
 
     ``identities`` names all that each row's pixels are made from, besides the ``settings``, which a whole store shares.
     ``format_1_source`` is what format 1 recorded instead. ``rows`` makes the rows, in order. ``defaults`` stand in for
-    settings that an older manifest lacks.
+    settings that an older manifest lacks. ``masks`` is the path of the user's own.
     """
 
     description: str
@@ -40,6 +40,7 @@ class RowMaker:
     format_1_source: Callable[[int], str]
     rows: Callable[[list[int]], Iterable[Row | UnreadableImage]]
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    masks: str | None = None
 
     def sources(self, indices: list[int]) -> list[str]:
         """Returns each identity as a row holds it. Two rows have the same identity if these are equal."""

@@ -168,6 +168,7 @@ class _Update:
             "listing": photos.listing(),
             "subset": photos.drawn_from is not None,
             "settings": {name: value for name, value in self.maker.settings.items() if name in known},
+            "masks": self.maker.masks,
             "unreadable": unreadable,
             "removed": sorted(stored.latest.keys() - class_of.keys()),
             "rejected": rejected,

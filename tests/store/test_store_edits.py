@@ -320,10 +320,21 @@ def test_a_store_tells_how_its_photos_were_edited(project):
     project.replace_keeping_length_and_time("cat/0.bmp")
     project.rename("cat/1.bmp", "cat/8.bmp")
     edits = r"1 changed \(cat/0.bmp\), 1 removed \(cat/1.bmp\), 1 added \(cat/8.bmp\).*rerun 01_segmentation"
-    with pytest.warns(UserWarning, match=edits):
+    with pytest.raises(InputError, match=edits):
         store.check_photos(project.photos())
-    with pytest.warns(UserWarning, match="10 relabelled"):
+    with pytest.raises(InputError, match="10 relabelled"):
         project.build().check_photos(replace(project.photos(), classes=["dog", "cat"]))
+
+
+def test_a_store_tells_that_its_masks_were_edited(project):
+    store = project.build()
+    project.draw_mask("dog/1.bmp", margin=4)
+    with pytest.raises(InputError, match=r"1 with another mask \(dog/1.bmp\)"):
+        store.check_photos(project.photos())
+    store = project.build()
+    store.check_photos(project.photos())
+    shutil.rmtree(project.masks)  # the store has all that training needs of them
+    store.check_photos(project.photos())
 
 
 def test_names_that_are_not_utf_8_work(tmp_path, monkeypatch, capsys):
@@ -387,7 +398,7 @@ def test_a_photo_that_was_replaced_under_format_1_is_not_pinned(first_release):
     length = path.stat().st_size
     save(path, np.zeros_like(first_release.photos()[2][0]))
     path.write_bytes(path.read_bytes().ljust(length, b"\0"))
-    with pytest.warns(UserWarning, match=r"1 changed \(disc/0.png\)"):
+    with pytest.raises(InputError, match=r"1 changed \(disc/0.png\)"):
         SceneStore(first_release.folder / "store").check_photos(first_release.photos())
     first_release.build()
     assert first_release.made == ["disc/0.png"]

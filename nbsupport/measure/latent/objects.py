@@ -83,6 +83,8 @@ class ObjectIndex:
         if not isinstance(model, LLB) or not model.branch.settings.disconnect:
             raise InputError(f"This {model.source['name']} model has no latent objects. 05_llb trains one that has.")
         model.check_classes(photos)
+        if store is not None:
+            store.check_photos(photos)
         seen = seen_photos(photos, model.trained_on).sum()
         if seen:
             warnings.warn(
