@@ -1,5 +1,6 @@
 """Recombined samples, for anyone's DataLoader."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,9 @@ class Sample:
 class RecombinedDataset(Dataset):
     """One sample per scene: ``data[i]`` is (uint8 [3, size, size], label), and depends on the seed and epoch alone.
 
-    Call :meth:`set_epoch` before each of the ``epochs`` epochs; it reaches persistent workers too. ``crop`` is
-    ``random_resized`` or ``simple`` (both with a random flip), or for evaluation ``centre`` or ``whole``.
+    Call :meth:`set_epoch` before each epoch; it reaches persistent workers too. A schedule of originals, as the default
+    is, needs the number of ``epochs``. ``crop`` is ``random_resized`` or ``simple`` (both with a random flip), or for
+    evaluation ``centre`` or ``whole``. With a crop for training, reading an epoch over and over is refused.
     ``transform`` gets the uint8 tensor, with PyTorch's, NumPy's and Python's generators seeded for that sample.
     With mixed labels, the label is a vector of class weights. ``scenes`` has each sample's index in the store.
     """
@@ -53,7 +55,7 @@ class RecombinedDataset(Dataset):
         crop: Crop = "random_resized",
         crop_fraction: float = 1.0,
         flip: bool | None = None,
-        epochs: int = 300,
+        epochs: int | None = None,
         seed: int = 0,
         transform: Callable[[Tensor], Any] | None = None,
     ) -> None:
@@ -62,17 +64,19 @@ class RecombinedDataset(Dataset):
         self.classes = store.classes
         self.recombination = recombination or Recombination()
         self.transform = transform
-        self.epochs = checked("epochs", epochs, Count)
+        self.epochs = checked("epochs", epochs, Count | None)
         self.seed = checked("seed", seed, Natural)
         self._framing = Framing(size, crop, crop_fraction, flip)
         steps_for(self._framing.size, self.compiled)  # loaded now, or each worker of each loader would have to
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        self._reads = torch.zeros((), dtype=torch.int64).share_memory_()  # of all workers, since set_epoch
+        self._has_epoch = torch.zeros((), dtype=torch.bool).share_memory_()
         self.leave_out(np.empty(0, int))
 
     def leave_out(self, scenes: np.ndarray) -> None:
         """From now on the scenes with these indices, and no others, give neither a sample nor a background."""
         self._left_out = scenes
-        self._planner = Planner(self.store, self.recombination, self._framing, self.epochs, scenes)
+        self._planner = Planner(self.store, self.recombination, self._framing, self.epochs or 1, scenes)
         used = np.ones(len(self.store), bool)
         if self.recombination.misses == "drop":
             used &= self._planner.has_cutout
@@ -92,10 +96,36 @@ class RecombinedDataset(Dataset):
         vars(self).update(state)
         self.recombination = cloudpickle.loads(state["recombination"])
         self.leave_out(self._left_out)
-        self._epoch.share_memory_()  # a copy's workers must follow the copy's epoch
+        for shared in (self._epoch, self._reads, self._has_epoch):
+            shared.share_memory_()  # a copy's workers must follow the copy's epoch
 
     def set_epoch(self, epoch: int) -> None:
+        self._check_schedule()
         self._epoch.fill_(checked("epoch", epoch, Natural))
+        self._reads.zero_()
+        self._has_epoch.fill_(True)
+
+    def _check_schedule(self) -> None:
+        """Refuses a schedule without a length. Only its first epoch is the same for any length."""
+        originals = self.recombination.originals
+        if self.epochs is None and isinstance(originals, str):
+            raise InputError(
+                f"The share of untouched photos follows the schedule {originals!r}, which needs the length of the "
+                "training. Give RecombinedDataset epochs=, or a fixed share such as Recombination(originals=0.33)."
+            )
+
+    def _count_read(self) -> None:
+        """Refuses a training loop that reads one epoch over and over, and so shows the same pictures in each pass."""
+        self._reads += 1
+        passes = int(self._reads) / len(self)
+        # The half leaves room for a look at some batches. An epoch that was set may also be read again, to score it.
+        most_passes = 2.5 if self._has_epoch else 1.5
+        is_last_epoch = int(self._epoch) + 1 >= (self.epochs or math.inf)
+        if passes > most_passes and self._framing.training and not is_last_epoch:
+            raise InputError(
+                f"Epoch {int(self._epoch)} of this RecombinedDataset is read again, with the same pictures. Call its "
+                "set_epoch(epoch) before each pass. To evaluate on fixed pictures, give it crop='centre'."
+            )
 
     def plan(self, index: int, draw: int = 0, epoch: int | None = None) -> Plan:
         """Returns what the sample will be, without decoding anything. ``draw`` tells repeats within an epoch apart."""
@@ -110,7 +140,9 @@ class RecombinedDataset(Dataset):
         return self._sample(self._key(index, draw, epoch), with_mask=True)
 
     def __getitem__(self, index: int) -> tuple[Any, int | Tensor]:
-        return self.image_and_label(index)
+        image_and_label = self.image_and_label(index)
+        self._count_read()
+        return image_and_label
 
     def image_and_label(self, index: int, draw: int = 0, epoch: int | None = None) -> tuple[Any, int | Tensor]:
         """Returns ``data[index]`` for any draw and epoch."""
@@ -125,6 +157,8 @@ class RecombinedDataset(Dataset):
 
     def _key(self, index: int, draw: int, epoch: int | None) -> Key:
         epoch = int(self._epoch) if epoch is None else epoch
+        if epoch > 0:
+            self._check_schedule()
         return self.seed, epoch, self.scenes.item(int(index)), draw
 
     def _sample(self, key: Key, with_mask: bool) -> Sample:

@@ -3,10 +3,10 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision.transforms import v2
 
-from nbsupport import Recombination, RecombinedDataset
+from nbsupport import InputError, Recombination, RecombinedDataset
 
 
 def epoch_of(loader):
@@ -54,3 +54,47 @@ def test_labels_of_the_copy_paste_ladder(store):
 def test_iteration_ends(store):
     images = [image for image, _ in RecombinedDataset(store, size=16)]
     assert len(images) == 18 and images[0].dtype == torch.uint8 and images[0].shape == (3, 16, 16)
+
+
+@pytest.mark.parametrize(
+    "loader_of",
+    [
+        lambda data: DataLoader(data, 4, shuffle=True, drop_last=True),
+        lambda data: DataLoader(data, 6, num_workers=1),
+        lambda data: DataLoader(data, 6, num_workers=1, persistent_workers=True),
+        lambda data: DataLoader(ConcatDataset([Subset(data, range(15))]), 6),
+    ],
+)
+def test_a_forgotten_set_epoch_is_refused_in_the_second_pass(store, loader_of):
+    data = RecombinedDataset(store, size=16, epochs=5)
+    loader = loader_of(data)
+    epoch_of(loader)
+    with pytest.raises(InputError, match="set_epoch"):
+        epoch_of(loader)
+    for epoch in range(5):
+        data.set_epoch(epoch)
+        epoch_of(loader)
+
+
+def test_an_epoch_that_is_set_only_before_the_loop_is_refused(store):
+    data = RecombinedDataset(store, size=16, epochs=5)
+    data.set_epoch(0)
+    with pytest.raises(InputError, match="set_epoch"):
+        for _ in range(3):
+            epoch_of(DataLoader(data, 6))
+
+
+@pytest.mark.parametrize("fixed", [{"crop": "centre"}, {"crop": "whole"}, {"epochs": 1}])
+def test_pictures_for_evaluation_can_be_read_again(store, fixed):
+    loader = DataLoader(RecombinedDataset(store, size=16, **fixed), 6)
+    first = epoch_of(loader)
+    assert all(torch.equal(epoch_of(loader), first) for _ in range(3))
+
+
+def test_a_schedule_needs_its_number_of_epochs(store):
+    data = RecombinedDataset(store, size=16)
+    with pytest.raises(InputError, match="epochs="):
+        data.set_epoch(0)
+    with pytest.raises(InputError, match="epochs="):
+        data.sample(0, epoch=1)
+    RecombinedDataset(store, Recombination(originals=0.33), size=16).set_epoch(500)
