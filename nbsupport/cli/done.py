@@ -1,5 +1,6 @@
 """Decides whether a job is done: its notebook ran to its end on all that it would be given now."""
 
+import ast
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,11 @@ from nbsupport.cli.executed import is_edited, is_whole, read_notebook, seal_of
 from nbsupport.cli.jobs import Job
 from nbsupport.cli.paths import is_report, leaves, reads
 from nbsupport.cli.signature import signature
+from nbsupport.identity.hidden_inputs import file_reader
 from nbsupport.identity.parts import Identity, identify
 from nbsupport.plumbing.errors import some
 from nbsupport.plumbing.files import digest
-from nbsupport.runs.cells import cell_sources
+from nbsupport.runs.cells import cell_sources, parse
 
 VERSION = 1
 
@@ -71,6 +73,8 @@ def _why_again(job: Job, identity: Identity, executed: Any) -> str | None:
         return "the executed notebook was edited"
     if code := unknown_code(cell_sources(job.notebook, kind="code")):
         return f"its notebook runs code whose changes cannot be seen ({code})"
+    if reader := _file_reader(job):
+        return f"its notebook reads files with {reader}, and their changes cannot be seen"
     if computed := [name for name in job.defaults if job[name] is ...]:
         return f"its notebook computes {some(computed)}, so what it reads is not known"
     if is_report(job):
@@ -79,3 +83,12 @@ def _why_again(job: Job, identity: Identity, executed: Any) -> str | None:
     now = outputs(job)
     changed = sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
     return f"what it made has changed ({some(changed, most=3)})" if changed else None
+
+
+def _file_reader(job: Job) -> str | None:
+    """Returns the name of a call with which a cell reads files, or None if no cell has one."""
+    for cell in cell_sources(job.notebook, kind="code"):
+        code = compile(parse(cell), job.notebook, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if reader := file_reader(code):
+            return reader
+    return None

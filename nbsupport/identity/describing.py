@@ -5,6 +5,7 @@ import json
 import math
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cached_property
@@ -16,7 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nbsupport.identity.user_code import global_values, instructions, is_users, names_used, users_members
+from nbsupport.identity import hidden_inputs
+from nbsupport.identity.user_code import instructions, is_users, names_used, used_members, users_members, variables
 from nbsupport.plumbing.files import digest
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -28,7 +30,7 @@ class Describer:
     """``describe(value)`` gives the JSON. An object with the method ``identity_parts`` is described by what that gives.
 
     Settings count where they differ from their defaults. A library's code counts by its name. A user's counts by its
-    instructions and the values that it reads, but not by the content of files that it opens.
+    instructions and the values that it reads, with the order of its dicts. One that reads files cannot be compared.
 
     ``unknown`` names the values that could not be looked into. Each is described by a new random number.
     """
@@ -49,12 +51,17 @@ class Describer:
                 return f"as {levels} levels up"
         self._open.append(value)
         try:
-            return self._describe_object(value)
+            described = self._describe_object(value)
+            orders = hidden_inputs.dict_orders(hidden_inputs.users_values(value))
+            return {"value": described, "order": digest(self.describe(orders))} if orders else described
         except Exception:  # an object may refuse to be looked into with any error, and may be nested without end
-            self.unknown.append(f"a {type(value).__name__}")
-            return {"unknown": uuid.uuid4().hex[:16]}
+            return self._describe_unknown(f"a {type(value).__name__}")
         finally:
             self._open.pop()
+
+    def _describe_unknown(self, words: str) -> dict[str, str]:
+        self.unknown.append(words)
+        return {"unknown": uuid.uuid4().hex[:16]}
 
     def _describe_object(self, value: Any) -> Any:
         if isinstance(value, type):
@@ -68,6 +75,8 @@ class Describer:
             return parts
         if is_dataclass(value):
             return self._with_users_class(value, self.describe(changed_settings(value)))
+        if isinstance(value, defaultdict) and isinstance(value.default_factory, FunctionType):
+            return self.describe([dict(value), value.default_factory])
         if isinstance(value, Mapping):
             return {self._describe_key(key): self.describe(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -146,17 +155,26 @@ class Describer:
 
     def _describe_function(self, function: FunctionType) -> Any:
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+        if file := self._file_read_by(function):
+            return self._describe_unknown(f"{file} (read it into a variable, outside {function.__name__})")
         if not is_users(function):
             name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
             # One that a library made or wrapped for the user holds what they gave it.
             return {"name": name, "code": digest(self.describe(enclosed))} if enclosed else name
         names = names_used(function)
-        values = global_values(function)
-        values.update(zip(function.__code__.co_freevars, enclosed, strict=True))
-        used = {name: _used_members(value, names) for name, value in values.items()}
+        used = {name: used_members(value, names) for name, value in variables(function).items()}
         defaults = [function.__defaults__, function.__kwdefaults__]
         code = [instructions(function.__code__), defaults, used, vars(function)]
+        if environment := hidden_inputs.environment_read_by(function):
+            code.append(environment)
         return {"name": function.__name__, "code": digest(self.describe(code))}
+
+    def _file_read_by(self, function: FunctionType) -> str | None:
+        if is_users(function):
+            file = hidden_inputs.file_read_by(function)
+        else:  # such as np.load under another name
+            file = "a file" if hidden_inputs.READERS.fullmatch(function.__name__) else None
+        return file if file and not hidden_inputs.only_sets_up(self._open) else None
 
 
 def changed_settings(settings: Any) -> dict[str, Any]:
@@ -176,15 +194,17 @@ def all_settings(settings: Any) -> dict[str, Any]:
 
 
 def layer_parts(layer: nn.Module) -> dict[str, Any]:
-    """Returns all of one layer, but only the shapes of its weights and the order of the layers inside it."""
+    """Returns all of one layer, but only the shapes of its weights and the order of the layers and dicts inside it."""
     tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+    children = dict(layer.named_children())
+    dicts = [children] if isinstance(layer, nn.ModuleDict) else hidden_inputs.users_values(layer)
     return {
         "class": type(layer),
         "settings": {name: value for name, value in vars(layer).items() if name not in _MODULE_STATE},
         "hooks": _hooks_of(layer),
         "shapes": {name: [tensor.shape, tensor.dtype] for name, tensor in tensors},
         "unsaved": {name: tensor for name, tensor in tensors if name in layer._non_persistent_buffers_set},
-        "order": [name for name, _ in layer.named_children()] if isinstance(layer, nn.Sequential) else None,
+        "order": list(children) if isinstance(layer, nn.Sequential) else hidden_inputs.dict_orders(dicts) or None,
     }
 
 
@@ -198,11 +218,3 @@ def _hooks_of(layer: nn.Module) -> list[list[Any]]:
     on_layer = [list(getattr(layer, kind).values()) for kind in _HOOKS]
     on_gradients = [list((tensor._backward_hooks or {}).values()) for tensor in layer.parameters(recurse=False)]
     return on_layer + on_gradients if any(on_layer + on_gradients) else []
-
-
-def _used_members(value: Any, names: set[str], inside: tuple[ModuleType, ...] = ()) -> Any:
-    """Returns those members of a user's module that are in ``names``. Any other value is returned as it is."""
-    if not isinstance(value, ModuleType) or not is_users(value) or value in inside:
-        return value
-    members = {name: member for name, member in vars(value).items() if name in names}
-    return {name: _used_members(member, names, (*inside, value)) for name, member in members.items()}

@@ -106,21 +106,30 @@ def instructions(code: CodeType) -> list[Any]:
     return steps
 
 
-def global_values(function: FunctionType) -> dict[str, Any]:
-    """Returns the global variables that a function reads, and the user's own modules that it imports while it runs."""
+def variables(function: FunctionType) -> dict[str, Any]:
+    """Returns the global and enclosed variables that a function reads, and the user's modules that it imports."""
     values = {}
-    for step in _all_steps(function.__code__):
+    for step in all_steps(function.__code__):
         name = step.argval
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
             values[name] = function.__globals__[name]
         elif step.opname == "IMPORT_NAME" and name and _is_users_package(name.partition(".")[0]):
             values[name] = import_module(name)
-    return values
+    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+    return values | dict(zip(function.__code__.co_freevars, enclosed, strict=True))
+
+
+def used_members(value: Any, names: set[str], inside: tuple[ModuleType, ...] = ()) -> Any:
+    """Returns those members of a user's module that are in ``names``. Any other value is returned as it is."""
+    if not isinstance(value, ModuleType) or not is_users(value) or value in inside:
+        return value
+    members = {name: member for name, member in vars(value).items() if name in names}
+    return {name: used_members(member, names, (*inside, value)) for name, member in members.items()}
 
 
 def names_used(function: FunctionType) -> set[str]:
     """Returns every global and attribute that a function names. Of a module, it can depend only on these."""
-    return {step.argval for step in _all_steps(function.__code__) if step.opcode in dis.hasname}
+    return {step.argval for step in all_steps(function.__code__) if step.opcode in dis.hasname}
 
 
 def _is_users_package(name: str) -> bool:
@@ -128,8 +137,9 @@ def _is_users_package(name: str) -> bool:
     return bool(spec and spec.has_location and spec.origin and not _is_library_file(spec.origin))
 
 
-def _all_steps(code: CodeType) -> Iterator[dis.Instruction]:
+def all_steps(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yields the instructions of the code, and of the functions and comprehensions inside it."""
     for step in dis.get_instructions(code):
         yield step
         if isinstance(step.argval, CodeType):
-            yield from _all_steps(step.argval)
+            yield from all_steps(step.argval)

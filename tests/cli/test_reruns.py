@@ -110,6 +110,15 @@ def test_a_notebook_that_imports_a_module_of_the_users_is_not_reused(capsys):
     assert "the answer is 22" in printed and "changes cannot be seen (import mine)" in printed
 
 
+def test_a_notebook_whose_cell_reads_a_file_is_not_reused(capsys):
+    add_cell(SOURCE, "def radius():\n    return open('radius.txt').read()\nprint('the radius is', radius())")
+    for radius in ("8", "16"):
+        Path("radius.txt").write_text(radius)
+        assert main(["run", "params"]) == 0
+    printed = capsys.readouterr().out
+    assert "the radius is 16" in printed and "reads files with open" in printed
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_shipped_notebook_can_be_reused(path):
     cells = cell_sources(path, kind="code")

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from nbsupport import Recombination
+from nbsupport.identity.describing import layer_parts
 from nbsupport.identity.parts import identify
 from nbsupport.identity.provenance import provenance
 from nbsupport.identity.reuse import FORCED_AT, is_forced, staging_folder, swap_in, undo_broken_swap
@@ -191,3 +192,92 @@ def test_a_swap_that_is_cut_short_loses_neither_result(tmp_path, monkeypatch):
 def test_the_commit_is_the_clones():
     head = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True).stdout.strip()
     assert provenance()["commit"].removesuffix("-dirty") == (head or "unknown")
+
+
+IMPORTS = (
+    "import functools, io, os, sqlite3, types, dataclasses, pathlib, cv2, torch, numpy as np, PIL.Image as Image\n"
+)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "coats = DICT\nidea = lambda: [*coats.values()]",
+        "coats = DICT\nidea = lambda: list(coats)[0]",
+        "coats = DICT\nidea = lambda: [coats[name] for name in coats]",
+        "coats = {'cat': [DICT]}\nidea = lambda name: list(coats[name][0])",
+        "idea = (lambda coats: lambda: list(coats))(DICT)",
+        "idea = lambda coats=DICT: list(coats)",
+        "idea = functools.partial(lambda coats: list(coats), coats=DICT)",
+        "held = types.SimpleNamespace(coats=DICT)\nidea = lambda: list(held.coats)",
+        "class Idea:\n coats = DICT\nidea = Idea()",
+        "class Idea: pass\nidea = Idea()\nidea.coats = DICT",
+        "@dataclasses.dataclass(slots=True)\nclass Idea:\n coats: dict\nidea = Idea(DICT)",
+        "class Idea(torch.nn.Module):\n def forward(self): return [*self.coats]\n"
+        "idea = torch.nn.Sequential(Idea())\nidea[0].coats = DICT",
+    ],
+)
+def test_the_order_of_a_users_dict_counts(cell):
+    dicts = ["dict(a=1, b=2, c=3)", "dict(b=2, a=1, c=3)", "dict(c=3, b=2, a=1)"]
+    identities = [of_cell(IMPORTS + cell.replace("DICT", each)) for each in dicts * 2]
+    assert len({identity.digest for identity in identities}) == 3
+
+
+@pytest.mark.parametrize("use", ["limits[name]", "limits[name.lower()] + 1", "limits.get(name)", "name in limits"])
+def test_the_order_of_a_dict_that_is_only_looked_into_does_not_count(use):
+    one, other = (of_cell(f"limits = dict({each})\nidea = lambda name: {use}") for each in ("a=1, b=2", "b=2, a=1"))
+    assert one.digest == other.digest
+
+
+def test_the_order_of_a_module_dict_and_a_dicts_default_count():
+    one, other = (layer_parts(nn.ModuleDict({name: nn.ReLU() for name in names})) for names in ("ab", "ba"))
+    assert identify("test", layer=one).digest != identify("test", layer=other).digest
+    cell = "import collections\nlimits = collections.defaultdict(lambda: 1)\nidea = lambda name: limits[name]"
+    assert of_cell(cell).digest != of_cell(cell.replace("1", "2")).digest
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "idea = lambda name: open(f'{name}.txt').read()",
+        "idea = lambda name: [line for line in open(name)]",
+        "idea = lambda name: Image.open(name)",
+        "idea = lambda name: cv2.imread(name)",
+        "idea = lambda: list(pathlib.Path('textures').glob('*'))",
+        "idea = lambda: sqlite3.connect('table')",
+        "fetch = np.loadtxt\nidea = lambda name: fetch(name)",
+        "helper = functools.cache(lambda name: torch.load(name))\nidea = lambda: helper('a')",
+        "class Idea:\n def __call__(self): self.load_it()\n def load_it(self): np.load(self.path)\nidea = Idea()",
+        "class Table:\n def __init__(self): self.rows = np.load('a')\nidea = lambda: Table().rows",
+    ],
+)
+def test_a_function_that_reads_files_is_never_reused(cell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table").touch()
+    first, second = of_cell(IMPORTS + cell), of_cell(IMPORTS + cell)
+    assert "file" in first.unknown[0] and first.digest != second.digest
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "idea = lambda: open('table', 'a').write('called')",
+        "idea = lambda: os.path.exists('table')",
+        "def idea(image):\n buffer = io.BytesIO()\n image.save(buffer, 'JPEG')\n return Image.open(buffer)",
+        "rows = pathlib.Path('table').read_text()\nidea = lambda: rows",
+        "class Idea:\n def __init__(self): self.rows = open('table').read()\nidea = Idea()",
+        "class Idea(torch.nn.Module):\n def load_weights(self, path): torch.load(path)\nidea = Idea()",
+    ],
+)
+def test_one_that_writes_or_has_read_before_is_reused(cell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table").touch()
+    assert of_cell(IMPORTS + cell).digest == of_cell(IMPORTS + cell).digest
+
+
+def test_an_environment_variable_that_a_function_names_counts(monkeypatch):
+    digests = set()
+    for radius in ("8", "16", "8"):
+        monkeypatch.setenv("RADIUS", radius)
+        digests.add(of_cell("import os\nidea = lambda: os.environ['RADIUS']").digest)
+    assert len(digests) == 2

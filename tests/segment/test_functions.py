@@ -143,6 +143,18 @@ def test_what_cannot_be_compared_is_said_and_never_reused(photos, tmp_path, caps
         assert "0 scenes reused" in summary and len(store) == 4
 
 
+def test_a_finder_follows_the_file_that_it_reads(photos, tmp_path, capsys):
+    file = tmp_path / "rows.txt"
+
+    def find(photo, class_name):
+        return MASK & (np.arange(24)[:, None] < int(file.read_text()))
+
+    for rows in (8, 12):
+        file.write_text(str(rows))
+        assert build_store(photos, tmp_path / "store", masks=find)[0].mask.sum() == 20 * (rows - 4)
+    assert "rows.txt (read it into a variable, outside find)" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("step", ["masks", "infill"])
 def test_an_error_names_the_photo_and_a_rerun_resumes(photos, tmp_path, capsys, step):
     broken = tmp_path / "broken"
