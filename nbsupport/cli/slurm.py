@@ -1,4 +1,4 @@
-"""``nbsupport run --slurm``: a SLURM job for each job, which waits for those that it reads from."""
+"""``nbsupport run --slurm``: a SLURM job for each job, which starts once those that it reads from have succeeded."""
 
 import os
 import shlex
@@ -13,7 +13,7 @@ from pydantic import Field
 from nbsupport.cli.done import judge
 from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job
-from nbsupport.cli.paths import waits_for
+from nbsupport.cli.paths import is_report, waits_for
 from nbsupport.cli.run import run_jobs
 from nbsupport.plumbing.checks import Count, Nodes, Processes, checked
 from nbsupport.plumbing.errors import InputError
@@ -50,17 +50,20 @@ def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
             job = job.changed(nodes=nodes)
         if gpus:
             job = job.changed(processes=gpus)
-        awaited = [number for number, earlier in submitted.items() if waits_for(job, earlier)]
+        after = "afterany" if is_report(job) else "afterok"  # a report shows whichever runs are finished
+        awaited = {number: after for number, earlier in submitted.items() if waits_for(job, earlier)}
         if not awaited and job.executed.exists() and judge(job).done:
             print(f"{job.name}: done before")
             continue
         sbatch_options: dict[str, Any] = {"requeue": True, "signal": _WARNING, **options}
+        if awaited:  # or it would stay in the queue for ever, after a job that failed
+            sbatch_options["kill_on_invalid_dep"] = "yes"
         sbatch_options["nodes"] = job["nodes"] or 1
         if gpus and job.has("device") and not job["fornet"]:
             sbatch_options["gpus_per_node"] = f"{gpu_kind}{colon}{job['processes'] or 1}"
         if parts > 1 and job.has("part"):
-            # The whole job follows its parts: it merges their shards, and looks at the finished store.
-            awaited = [_submit(job, _parts_of(job, parts), sbatch_options, minutes, awaited)]
+            # The whole job follows its parts: it merges their shards, and does what a failed one has left.
+            awaited = {_submit(job, _parts_of(job, parts), sbatch_options, minutes, awaited): "afterany"}
         number = _submit(job, [job], sbatch_options, minutes, awaited)
         submitted[number] = job
     command = "the same command without force" if any(job.forced_at for job in jobs) else "the same command"
@@ -75,12 +78,12 @@ def _parts_of(job: Job, count: int) -> list[Job]:
     return parts
 
 
-def _submit(job: Job, tasks: list[Job], sbatch_options: dict[str, Any], minutes: int, awaited: list[str]) -> str:
+def _submit(job: Job, tasks: list[Job], sbatch_options: dict[str, Any], minutes: int, awaited: dict[str, str]) -> str:
     """Submits ``tasks``, which are the job itself or its parts, and returns SLURM's number for them."""
     logs = job.out.absolute() / "slurm"
     slurm_name = f"{job.name}-{digest(os.fspath(logs))[:4]}"
     title = job.name
-    conditions = [f"afterany:{number}" for number in awaited]
+    conditions = [f"{after}:{number}" for number, after in awaited.items()]
     if len(tasks) > 1:
         slurm_name += "-parts"
         title += f" in {len(tasks)} parts"

@@ -53,20 +53,21 @@ def test_each_job_asks_for_what_it_can_use_and_waits_for_what_it_reads(queue, tm
     assert main(["run", *files, "--out", str(tmp_path / "it's $out"), "--slurm", *slurm]) == 0
     parts, whole, cnn, vit, _, audit, report = (options(queue / str(number)) for number in range(1, 8))
     assert parts["array"].startswith("0-2") and "dependency" not in parts
-    assert whole["dependency"] == "afterany:1,singleton" and vit["dependency"] == "afterany:2,singleton"
-    assert audit["dependency"] == "afterany:2,afterany:4,singleton" and report["dependency"].count("afterany") == 5
+    assert whole["dependency"] == "afterany:1,singleton" and vit["dependency"] == "afterok:2,singleton"
+    assert audit["dependency"] == "afterok:2,afterok:4,singleton" and report["dependency"].count("afterany") == 5
+    assert vit["kill-on-invalid-dep"] == audit["kill-on-invalid-dep"] == "yes"
     assert [job["nodes"] for job in (whole, cnn, audit)] == ["1", "2", "1"] and "gpus-per-node" not in report
     assert (cnn["gpus-per-node"], cnn["time"], cnn["partition"]) == ("h100:4", "90", "'a b'")
 
 
-@pytest.mark.parametrize(("arms", "waits"), [("[plain]", "singleton"), ("[plain, foraug]", "afterany:1,singleton")])
+@pytest.mark.parametrize(("arms", "waits"), [("[plain]", "singleton"), ("[plain, foraug]", "afterok:1,singleton")])
 def test_llb_waits_for_segmentation_only_with_the_foraug_arm(queue, tmp_path, arms, waits):
     names = ("01_segmentation", "05_llb", "06_tsne_and_centroids", "08_latent_object_maps")
     files = [str(ROOT / "params/demo" / f"{name}.yaml") for name in names]
     assert main(["run", *files, "-p", "arms", arms, "--out", str(tmp_path / "out"), "--slurm"]) == 0
     llb, centroids, object_maps = (options(queue / number)["dependency"] for number in "234")
-    assert (llb, centroids) == (waits, "afterany:2,singleton")
-    assert object_maps == "afterany:1,afterany:2,singleton"  # it scores its objects against the store's masks
+    assert (llb, centroids) == (waits, "afterok:2,singleton")
+    assert object_maps == "afterok:1,afterok:2,singleton"  # it scores its objects against the store's masks
 
 
 def test_a_job_is_requeued_at_its_time_limit_and_not_submitted_once_done(queue, params, capsys):  # noqa: F811
