@@ -70,7 +70,7 @@ def explanation_figure(explanation: Explanation, count: int = 10) -> Figure:
         return figure
 
     effects = explanation.effects()
-    while effects.effect.isna().any() or not effects.measured.head(count).all():
+    while not (effects.measured[effects.effect.isna()].all() and effects.measured.head(count).all()):
         effects = explanation.effects(measure=1)
     name = class_name(explanation.model.classes[explanation.answer])
     _draw_tints(tinted, explanation, effects)

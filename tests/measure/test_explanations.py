@@ -14,6 +14,7 @@ from nbsupport.llb.loss import mix
 from nbsupport.measure import ObjectIndex
 from nbsupport.measure.latent.explanations import Explanation
 from nbsupport.plumbing.row_cache import cached_rows
+from nbsupport.show import explanation_figure
 
 
 def by_hand(model, photo, muted):
@@ -141,3 +142,18 @@ def test_typical_objects_cover_half_of_a_class_however_many_that_takes(world_val
     typical = index.typical_objects([0, 1])
     assert [number for number, label in typical.items() if label == 1] == [2000, 5]
     assert list(typical.values()).count(0) in (500, 501)
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf")])
+@pytest.mark.parametrize("part", ["branch", "backbone"])
+def test_logits_that_are_not_finite_are_refused(world_val, part, value):
+    model = explorable(world_val.classes)
+    getattr(model.network, part).head.bias.data[0] = value
+    with pytest.raises(InputError, match="not finite"):
+        Explanation(model, world_val[0][0])
+
+
+def test_the_figure_ends_if_only_muted_logits_are_not_finite(world_val, monkeypatch):
+    explanation = Explanation(explorable(world_val.classes), world_val[0][0])
+    monkeypatch.setattr(explanation._pass, "logits_without", lambda muted: explanation.map.branch_logits * torch.nan)
+    assert explanation_figure(explanation).axes

@@ -66,6 +66,11 @@ class Explanation:
             side = math.isqrt(model.branch.patches)
             objects = self._pass.objects.view(side, side).numpy()
         self.map = ObjectMap(image, objects, visual.logits[0].cpu(), self._pass.logits)
+        if self.map.probabilities(0.5).isnan().any():
+            raise InputError(
+                "The model's logits for this photo are not finite, so there is no answer to explain. "
+                "Check its weights, and the mean and std of its preprocessing."
+            )
         self._slopes = lru_cache(16)(self._pass.slopes)
         self._logits_without: dict[frozenset[int], Tensor] = {frozenset(): self._pass.logits}
 
