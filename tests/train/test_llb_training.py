@@ -15,7 +15,7 @@ from vits import BRANCH, tiny_vit
 
 from nbsupport import LLB, InputError, Recombination, audit, load_classifier, open_photos
 from nbsupport.llb import get_branches
-from nbsupport.measure import llb_table, score_llb
+from nbsupport.measure import ObjectIndex, llb_table, score_llb
 from nbsupport.measure.latent.llb_scores import gains
 from nbsupport.photos.collection import Photos
 from nbsupport.runs.records import write_record
@@ -242,8 +242,10 @@ def test_scores_leave_out_the_photos_that_were_trained_on(train, photos, tmp_pat
     run = train(held_out=held)
     with pytest.warns(UserWarning, match="36 of the 48 scored photos"):
         assert set(score_llb({"plain": [run]}, photos, tmp_path, "cpu").photos) == {12}
-    with pytest.warns(UserWarning, match="trained on all photos"):
-        assert set(score_llb({"plain": [run]}, photos.without(held), tmp_path, "cpu").photos) == {36}
+    with pytest.raises(InputError, match="trained on all photos"):
+        score_llb({"plain": [run]}, photos.without(held), tmp_path, "cpu")
+    with pytest.warns(UserWarning, match="36 of the 48 indexed photos"):
+        assert len(ObjectIndex(load_classifier(run.folder), photos, tmp_path)) == 12
 
 
 def test_the_scores_are_those_of_the_saved_model(train, world_val, tmp_path):

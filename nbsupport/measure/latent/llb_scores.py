@@ -1,6 +1,5 @@
 """Backbone, branch and mixture side by side, with the images that mixing fixes and breaks."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from nbsupport.measure.latent.real_labels import real_accuracy
 from nbsupport.models import LLB
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.runs import Run
 from nbsupport.runs.records import add_scores
@@ -47,7 +47,9 @@ def _score_run(run: Run, photos: Photos, cache: Cache, device: torch.device) -> 
     first_model = next(iter(models.values()))  # all share its backbone, classes and training photos
     first_model.check_classes(photos)
     is_validation = run.settings["validation"] in (photos.fingerprint, format_1.recorded(photos))
-    photos = _photos_to_score(photos, first_model)
+    if seen_photos(photos, first_model.trained_on).all():
+        raise InputError(f"The model was trained on all photos in {photos.root}. Score it on another split.")
+    photos = unseen_photos(photos, first_model.trained_on, use="scored")
     passes = BackbonePasses(first_model.backbone, photos, [model.network.tap for model in models.values()], cache)
 
     @torch.no_grad()
@@ -105,14 +107,6 @@ def _score_branch(
         row.update(branch_settings)
         scores.append(row)
     return scores
-
-
-def _photos_to_score(photos: Photos, model: LLB) -> Photos:
-    """Returns the photos that the model was not trained on, or all, with a warning, if it was trained on all."""
-    if not seen_photos(photos, model.trained_on).all():
-        return unseen_photos(photos, model.trained_on, use="scored")
-    warnings.warn(f"The model was trained on all photos in {photos.root}, so these scores flatter it.", stacklevel=4)
-    return photos
 
 
 def gains(right: np.ndarray, resamples: int = 2000) -> list[dict[str, float]]:

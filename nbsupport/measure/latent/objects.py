@@ -25,7 +25,7 @@ from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.recombine.crops import Framing
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
-from nbsupport.train.unseen import seen_photos
+from nbsupport.train.unseen import seen_photos, unseen_photos
 
 _MASKS_AT_ONCE = 256
 
@@ -85,12 +85,10 @@ class ObjectIndex:
         model.check_classes(photos)
         if store is not None:
             store.check_photos(photos)
-        seen = seen_photos(photos, model.trained_on).sum()
-        if seen:
-            warnings.warn(
-                f"The model was trained on {seen:,} of these {len(photos):,} photos, so its answers here flatter it.",
-                stacklevel=2,
-            )
+        if seen_photos(photos, model.trained_on).all():  # someone has asked to look at the training split
+            warnings.warn("The model was trained on all of these photos, so its answers here flatter it.", stacklevel=2)
+        else:
+            photos = unseen_photos(photos, model.trained_on, use="indexed")
         self.model = model
         self.photos = photos
         self.classes = model.classes
