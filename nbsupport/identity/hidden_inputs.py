@@ -61,7 +61,7 @@ def _names_in_methods(kind: type) -> set[str]:
     """Returns the names that a user's methods use once the object is made."""
     names = set()
     for name, member in _members(kind):
-        method = inspect.unwrap(member.fget if isinstance(member, property) else member)
+        method = inspect.unwrap(getattr(member, "fget", member))  # a property has its function there
         if isinstance(method, FunctionType) and name not in _CONSTRUCTORS:
             names |= names_used(method)
     return names
