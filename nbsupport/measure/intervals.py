@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nbsupport.runs.records import with_seeds
+
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
@@ -104,13 +106,17 @@ def bootstrap_median(values: np.ndarray, resamples: int, highest: float) -> Esti
     return Estimate(np.median(values[order]), np.concatenate(lows), np.concatenate(highs))
 
 
-def summary(estimate: Estimate) -> dict[str, float]:
-    """Returns the ``value``, and its 95% interval from ``low`` to ``high``. An undefined value has no interval."""
+def summary(estimate: Estimate, by_seed: Sequence[float] = ()) -> dict[str, float]:
+    """Returns the ``value``, and its 95% interval from ``low`` to ``high``. An undefined value has no interval.
+
+    For a mean over seeds, ``by_seed`` has the value of each, and the interval then counts their luck too.
+    """
     if np.isnan(estimate.value):
         return {"value": np.nan, "low": np.nan, "high": np.nan}
     # Of the ways to take a percentile, this one is not too narrow when there are few resamples.
     low = np.percentile(estimate.lows, 2.5, method="weibull")
     high = np.percentile(estimate.highs, 97.5, method="weibull")
+    low, high = with_seeds(estimate.value, low, high, by_seed)
     return {"value": float(estimate.value), "low": float(low), "high": float(high)}
 
 

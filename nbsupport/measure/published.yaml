@@ -1,4 +1,5 @@
 # Every table of both papers: its PUBLISHED figures, and where a run of ours that belongs beside each is found.
+# paper_runs.py says what such a run must have been, besides its name.
 # ForAug: arXiv 2503.09399. LLB: Kang, Bae and Kim, ICLR 2024.
 #
 # cell:    experiment, arm and score of our figure; or folder, split and count of a store's.

@@ -4,9 +4,11 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from nbsupport.identity import reuse
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike, atomic, read_document, write_document
 from nbsupport.plumbing.texts import check_utf8
@@ -17,15 +19,15 @@ VERSION = 1
 _LONGEST_NAME = 200  # in bytes
 
 
-def save_experiment(output_dir: PathLike, name: str, arms: Mapping[str, Sequence[Run]]) -> None:
+def save_experiment(output_dir: PathLike, name: str, arms: Mapping[str, Sequence[Run]], data: str = "") -> None:
     """Notes each arm's runs under the experiment's name. Earlier runs stay where they are.
 
-    Paths are kept relative, so that the output folder can be moved.
+    ``data`` is what the report calls the photos. Paths are kept relative, so that the output folder can be moved.
     """
     folders = {}
     for arm, runs in arms.items():
         folders[arm] = [Path(os.path.relpath(run.folder, output_dir)).as_posix() for run in runs]
-    write_document(experiment_path(output_dir, name), "experiment", VERSION, {"arms": folders})
+    write_document(experiment_path(output_dir, name), "experiment", VERSION, {"arms": folders, "data": data})
 
 
 def load_experiment(
@@ -35,13 +37,16 @@ def load_experiment(
     path = experiment_path(output_dir, name)
     if not path.is_file():
         raise InputError(f"There is no experiment {name!r} in {output_dir}. Run {made_by} with that output_dir first.")
-    folders_by_arm = read_document(path, "experiment", VERSION)["arms"]
+    experiment = read_document(path, "experiment", VERSION)
+    folders_by_arm = experiment["arms"]
     for arm in arms:
         if arm not in folders_by_arm:
             raise InputError(f"The experiment {name!r} has no arm {arm!r}. Run {made_by} with it in arms.")
     runs = {}
     for arm, folders in folders_by_arm.items():
-        runs[arm] = [Run.open(Path(output_dir) / folder) for folder in folders]
+        runs[arm] = [
+            replace(Run.open(Path(output_dir) / folder), data=experiment.get("data", "")) for folder in folders
+        ]
     return runs
 
 
@@ -82,7 +87,8 @@ def copy_records(output_dir: PathLike, target: PathLike) -> None:
     for experiment in _experiment_files(out):
         files.append(experiment)
         for run in _all_runs(experiment):
-            files += [run.folder / name for name in (records.NAME, records.SCORES) if (run.folder / name).exists()]
+            names = (records.NAME, records.SCORES, reuse.NAME)
+            files += [run.folder / name for name in names if (run.folder / name).exists()]
     copies = {}
     for path in files:
         if not path.resolve().is_relative_to(out.resolve()):

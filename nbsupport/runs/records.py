@@ -8,8 +8,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import scipy
+from numpy.typing import ArrayLike
 
 from nbsupport.identity.provenance import provenance
 from nbsupport.plumbing.errors import InputError
@@ -31,6 +33,7 @@ class Run:
     environments: list[dict[str, Any]] = field(repr=False)  # versions and hardware, at each start
     epochs: list[dict[str, float]] = field(repr=False)
     finished: bool
+    data: str = field(default="", compare=False, repr=False)  # what its experiment calls the photos
 
     @classmethod
     def open(cls, folder: PathLike) -> "Run":
@@ -40,6 +43,11 @@ class Run:
             raise InputError(f"There is no run record at {path}. 03_imagenet_training makes one.")
         record = read_document(path, "run_record", VERSION)
         return cls(Path(folder), record["settings"], record["environments"], record["epochs"], record["finished"])
+
+    @property
+    def model_name(self) -> str:
+        """The name of the model, or of an LLB model's backbone."""
+        return self.settings.get("backbone") or self.settings["model"]["source"]["name"]
 
     @property
     def history(self) -> pd.DataFrame:
@@ -114,8 +122,8 @@ def versions() -> dict[str, str]:
 def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -> pd.DataFrame:
     """Returns a row per arm, in percent: mean and standard deviation over seeds, and the gain over the first arm.
 
-    ``intervals`` adds the number of ``photos`` that were scored, and the 95% interval for their choice, from
-    ``accuracy_low`` to ``accuracy_high``.
+    ``intervals`` adds the number of ``photos`` that were scored, and the 95% interval for their choice and for the
+    luck of several seeds, from ``accuracy_low`` to ``accuracy_high``.
     """
     rows: list[dict[str, float]] = []
     for runs in arms.values():
@@ -123,19 +131,32 @@ def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -
         accuracy = scores.mean(skipna=False)
         photos = min(int(run.epochs[-1]["evaluated"]) for run in runs)
         low, high = _exact_interval(accuracy, photos)
+        low, high = with_seeds(accuracy, low, high, scores)
         first_arm = rows[0]["accuracy"] if rows else 100 * accuracy
         row = {
             "seeds": len(runs),
             "accuracy": 100 * accuracy,
             "std": 100 * scores.std(skipna=False),
             "gain": 100 * accuracy - first_arm,
-            "accuracy_low": 100 * low,
-            "accuracy_high": 100 * high,
+            "accuracy_low": 100 * np.maximum(low, 0),
+            "accuracy_high": 100 * np.minimum(high, 1),
             "photos": photos,
         }
         rows.append(row)
     table = pd.DataFrame(rows, index=list(arms))
     return table if intervals else table.filter(["seeds", "accuracy", "std", "gain"])
+
+
+def with_seeds(mean: float, low: float, high: float, by_seed: ArrayLike) -> tuple[float, float]:
+    """Returns a mean's 95% interval for the choice of photos, widened by Student's interval over its seeds.
+
+    The two are independent, so their margins add as squares. One seed tells nothing of others, and widens nothing.
+    """
+    values = np.asarray(by_seed, float)
+    if len(values) < 2:
+        return low, high
+    margin = scipy.stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / math.sqrt(len(values))
+    return mean - math.hypot(mean - low, margin), mean + math.hypot(high - mean, margin)
 
 
 def _exact_interval(accuracy: float, photos: int) -> tuple[float, float]:

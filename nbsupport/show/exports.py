@@ -11,6 +11,15 @@ from nbsupport.measure.comparisons import Table
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.plumbing.tables import write_table
 
+_LATEX_SIGNS = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
 
 def as_markdown(tables: Sequence[Table]) -> str:
     """Returns the tables as Markdown, each with its title and caption."""
@@ -34,8 +43,10 @@ def save_tables(tables: Sequence[Table], folder: PathLike) -> None:
 
 
 def _as_latex(table: Table) -> str:
-    comment = _on_one_line(f"{table.title}. {_caption(table)}")
-    return f"% {comment}\n{_grid(table).to_latex(index=False, escape=True)}"
+    """Returns the table, and under it a paragraph with its title and caption."""
+    caption = _on_one_line(f"{table.title}. {_caption(table)}")
+    escaped = re.sub(r"[&%$#_{}\\~^<>|]", lambda sign: _LATEX_SIGNS.get(sign[0], f"\\{sign[0]}"), caption)
+    return f"{_grid(table).to_latex(index=False, escape=True)}\n{escaped}\n"
 
 
 def _on_one_line(text: str) -> str:
@@ -114,6 +125,7 @@ def _caption(table: Table) -> str:
         seeds = " or ".join(str(count) for count in seed_counts)
         noun = "seed" if seed_counts == [1] else "seeds"
         sentences.append(f"Ours: {'; '.join(table.setups)}; {seeds} {noun}.")
+    sentences += [f"{name} has a table of its own: {reason}." for name, reason in table.left_out.items()]
     if table.preset and table.done < len(table.cells):
         sentences.append(f"To run it: {table.preset}.")
     notes = [note for note in table.cells.note if note]

@@ -76,6 +76,7 @@ class EarlierRuns:
         if not unnamed or self.identity.unknown:
             return
         as_recorded = {**settings, **task.samples.format_1(), **task.format_1(), "recipe": format_1.recorded(recipe)}
+        as_recorded.pop("backbone_weights", None)
         for run in map(Run.open, unnamed):
             if run.settings != json.loads(json.dumps(as_recorded)):
                 continue

@@ -15,6 +15,7 @@ from nbsupport.models import LLB, checkpoints
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.edits import has_users_layers, name_weights
 from nbsupport.models.llb_checkpoints import ALPHA_RULE
+from nbsupport.models.references import split_name
 from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.checks import Share, checked
@@ -152,6 +153,7 @@ def train_llb(
         },
         settings={
             "backbone": main.source["backbone"]["name"],
+            "backbone_weights": _published_name(main.backbone),
             "branches": [[name, model.source["branch"], starts[name]] for name, model in models.items()],
             "validation": validation.fingerprint,
             "alpha": [alpha, choosing.fingerprint, *named_rule.values()] if choosing else validate.given_alphas,
@@ -173,6 +175,15 @@ def train_llb(
         read=read,
     )
     return fit(task, recipe, seed, Path(folder), execution, on_epoch, force)
+
+
+def _published_name(backbone: Classifier) -> str:
+    """Returns the name under which the weights were loaded, without folders; or nothing for a run's or edited ones."""
+    reference = backbone.valid_reference()
+    prefix, name = split_name(reference.name if reference else "")
+    if prefix:
+        return prefix + Path(name).name
+    return "" if Path(name).is_absolute() else name
 
 
 def _alpha_photos(alpha: float | str | None, held_out: Photos | None, validation: Photos) -> Photos | None:

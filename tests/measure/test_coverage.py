@@ -15,7 +15,7 @@ from nbsupport.measure.bias.studies.counteranimal import CounterAnimal
 from nbsupport.measure.bias.studies.focus import Focus
 from nbsupport.measure.bias.studies.size import Size
 from nbsupport.measure.bias.studies.study import Answers
-from nbsupport.measure.comparisons import seed_difference
+from nbsupport.measure.comparisons import seed_difference, share_error
 from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.measure.latent.llb_scores import gains
 from nbsupport.runs import Run, accuracy_table
@@ -233,14 +233,28 @@ def test_llb_beats_a_backbone_that_is_worse():
     assert np.mean([llb_gain(200, 0.12, 0.01, random)["low"] > 0 for _ in range(50)]) >= 0.9
 
 
-@pytest.mark.parametrize("photos", SIZES)
+def right_by_seed(truth, difficulty, seeds, seed_luck, random):
+    """Returns [seeds, photos]. The seeds share most of their mistakes, and are right on ``truth`` of all photos."""
+    own_luck = 0.3 * random.normal(size=(seeds, len(difficulty))) + seed_luck * random.normal(size=(seeds, 1))
+    return (difficulty + own_luck) / np.sqrt(1 + 0.3**2 + seed_luck**2) < stats.norm.ppf(truth)
+
+
+@pytest.mark.parametrize("photos", [30, 600])
 @pytest.mark.parametrize("seeds", [2, 3, 5])
-def test_differences_over_seeds_cover_even_where_seeds_agree(seeds, photos):
+@pytest.mark.parametrize("seed_luck", [0, 0.3])
+def test_means_and_differences_over_seeds_cover_for_new_photos_and_new_seeds(seeds, photos, seed_luck):
     random, tally = np.random.default_rng(photos), Tally()
-    for _ in range(TRIALS):
-        for truths in [(0.995, 0.98), (0.75, 0.7)]:
-            values, baseline = (pd.Series(100 * random.binomial(photos, p, seeds) / photos) for p in truths)
-            tally.add(truths, seed_difference(values, baseline, 100 / photos), 100 * (truths[0] - truths[1]))
+    for _ in range(2 * TRIALS):
+        for truths, likeness in [((0.995, 0.98), 0.9), ((0.75, 0.7), 0.9), ((0.75, 0.7), 0)]:
+            difficulties = random.multivariate_normal([0, 0], [[1, likeness], [likeness, 1]], photos).T
+            ours, theirs = (
+                right_by_seed(*each, seeds, seed_luck, random) for each in zip(truths, difficulties, strict=True)
+            )
+            error = np.hypot(share_error(ours.mean(), photos), share_error(theirs.mean(), photos))
+            difference = seed_difference(pd.Series(ours.mean(1)), pd.Series(theirs.mean(1)), error)
+            tally.add(("difference", truths, likeness), difference, truths[0] - truths[1])
+        (estimate,) = bootstrap_means(ours.mean(0)[:, None], RESAMPLES)
+        tally.add("mean", summary(estimate, ours.mean(1)), truths[0])
     tally.check()
 
 
