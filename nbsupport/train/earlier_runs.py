@@ -76,9 +76,9 @@ class EarlierRuns:
         if not unnamed or self.identity.unknown:
             return
         as_recorded = {**settings, **task.samples.format_1(), **task.format_1(), "recipe": format_1.recorded(recipe)}
-        as_recorded.pop("backbone_weights", None)
+        added_since = {"backbone_weights": None}
         for run in map(Run.open, unnamed):
-            if run.settings != json.loads(json.dumps(as_recorded)):
+            if run.settings | added_since != json.loads(json.dumps(as_recorded)) | added_since:
                 continue
             parts = {name: part for name, part in self.identity.parts.items() if name != DEVICE_BATCH}
             split = run.environments[-1]["device_batch_size"]
