@@ -1,7 +1,6 @@
 """Runs the offline stage over a set of photos, into a store."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -15,7 +14,6 @@ from PIL import Image
 from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.corrections import MISREAD_PHOTO
-from nbsupport.photos.mask_pixels import border_of
 from nbsupport.photos.masks import CocoMasks, MaskFiles, open_masks
 from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.plumbing.checks import Count, checked
@@ -136,7 +134,6 @@ class _Stage:
         )
         self.choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
         self.function_checksums: dict[str, str] = {}
-        self.has_warned = False
 
     def recorded_settings(self) -> dict[str, Any]:
         """Returns the settings as the store's manifest holds them."""
@@ -234,7 +231,6 @@ class _Stage:
             trace = Trace(self.photos.keys[index], label, np.asarray(photo))
             full_mask = self.given_masks.read(index, full_photo.size) if self.given_masks else None
             if full_mask is not None:
-                self._warn_if_inverted(trace.key, full_mask)
                 cover = Image.fromarray(full_mask).convert("L").resize(photo.size, Image.Resampling.BOX)
                 _give_mask(trace, np.asarray(cover) > 127)
             elif self.given_masks:
@@ -242,15 +238,6 @@ class _Stage:
         except UnreadableImage as error:
             return error
         return trace
-
-    def _warn_if_inverted(self, key: str, mask: np.ndarray) -> None:
-        if not self.has_warned and border_of(mask).all() and not mask.all():
-            self.has_warned = True
-            warnings.warn(
-                f"The mask of {key} covers the photo's whole border, and so may be inverted. If your objects are "
-                "black on white, give mask_value=0.",
-                stacklevel=1,
-            )
 
     def find(self, traces: Iterator[Trace | UnreadableImage], batch_size: int) -> Iterator[Trace | UnreadableImage]:
         """Yields the same traces, with their candidate masks."""
