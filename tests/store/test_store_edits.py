@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 from scenes import save
 
-from nbsupport import InputError, SceneStore, build_store, open_photos
+from nbsupport import InputError, RecombinedDataset, SceneStore, build_store, open_photos
 from nbsupport.segment import build, variants, vary_store
 from nbsupport.segment.candidates import Candidate
 from nbsupport.store import writer
 from nbsupport.store.copies import local_copy
+from nbsupport.train import get_recipe, new_classifier, train_classifier
 
 KEYS = [f"{name}/{number}.bmp" for name in ("cat", "dog") for number in range(5)]
 
@@ -319,10 +320,21 @@ def test_a_store_tells_how_its_photos_were_edited(project):
     project.replace_keeping_length_and_time("cat/0.bmp")
     project.rename("cat/1.bmp", "cat/8.bmp")
     edits = r"1 changed \(cat/0.bmp\), 1 removed \(cat/1.bmp\), 1 added \(cat/8.bmp\).*rerun 01_segmentation"
-    with pytest.warns(UserWarning, match=edits):
+    with pytest.raises(InputError, match=edits):
         store.check_photos(project.photos())
-    with pytest.warns(UserWarning, match="10 relabelled"):
+    with pytest.raises(InputError, match="10 relabelled"):
         project.build().check_photos(replace(project.photos(), classes=["dog", "cat"]))
+
+
+def test_a_store_tells_that_its_masks_were_edited(project):
+    store = project.build()
+    project.draw_mask("dog/1.bmp", margin=4)
+    with pytest.raises(InputError, match=r"1 with another mask \(dog/1.bmp\)"):
+        store.check_photos(project.photos())
+    store = project.build()
+    store.check_photos(project.photos())
+    shutil.rmtree(project.masks)  # the store has all that training needs of them
+    store.check_photos(project.photos())
 
 
 def test_names_that_are_not_utf_8_work(tmp_path, monkeypatch, capsys):
@@ -386,7 +398,65 @@ def test_a_photo_that_was_replaced_under_format_1_is_not_pinned(first_release):
     length = path.stat().st_size
     save(path, np.zeros_like(first_release.photos()[2][0]))
     path.write_bytes(path.read_bytes().ljust(length, b"\0"))
-    with pytest.warns(UserWarning, match=r"1 changed \(disc/0.png\)"):
+    with pytest.raises(InputError, match=r"1 changed \(disc/0.png\)"):
         SceneStore(first_release.folder / "store").check_photos(first_release.photos())
     first_release.build()
     assert first_release.made == ["disc/0.png"]
+
+
+def leave_out_a_part(project, monkeypatch):
+    project.build(part="1/2")
+
+
+def kill_a_build(project, monkeypatch):
+    add = writer.Shards.add
+
+    def add_or_stop(shards, row, source):
+        if row["key"] == "dog/3.bmp":
+            raise KeyboardInterrupt
+        add(shards, row, source)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(writer.Shards, "add", add_or_stop)
+        project.build()
+
+
+def build_and_change_the_masks(project):
+    project.build()
+    for key in KEYS:
+        project.draw_mask(key, margin=4)
+
+
+def kill_an_update(project, monkeypatch):
+    build_and_change_the_masks(project)
+    kill_a_build(project, monkeypatch)
+
+
+def update_only_a_part(project, monkeypatch):
+    build_and_change_the_masks(project)
+    project.build(part="1/2")
+
+
+@pytest.mark.filterwarnings("ignore:.*unfinished")
+@pytest.mark.parametrize("stop", [leave_out_a_part, kill_a_build, kill_an_update, update_only_a_part])
+def test_nothing_trains_on_a_half_built_store(project, monkeypatch, stop):
+    stop(project, monkeypatch)
+    store = SceneStore(project.folder / "store")
+    recipe = get_recipe("small", epochs=2, size=32, batch_size=2)
+    model = new_classifier("small_cnn", store.classes, recipe)
+    with pytest.raises(InputError, match="unfinished.*without part"):
+        RecombinedDataset(store)
+    with pytest.raises(InputError, match="unfinished"):
+        train_classifier(model, store, project.photos(), None, recipe, project.folder / "run")
+    with pytest.raises(InputError, match="unfinished"):
+        vary_store(store, project.photos(), infill="grey")
+    assert len(RecombinedDataset(project.build())) == 10
+
+
+@pytest.mark.filterwarnings("ignore:.*unfinished")
+def test_the_parts_of_an_update_finish_it_and_an_idle_part_spoils_nothing(project):
+    project.build()
+    project.draw_mask("dog/0.bmp", margin=4)
+    project.build(part="1/2")
+    project.build(part="2/2").check_finished()
+    project.build(part="2/2").check_finished()
