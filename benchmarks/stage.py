@@ -38,7 +38,7 @@ def straightforward(stage: _Stage, index: int) -> Trace:
 
 
 def compare(title: str, photos: Photos, **changes: Any) -> None:
-    stage = _Stage(photos, "fast", None, None, None, "auto", changes)
+    stage = _Stage(photos, "fast", None, None, None, (), "auto", changes)
     straightforward(stage, 0)  # loads the models
     started = time.perf_counter()
     traces = [straightforward(stage, index) for index in range(len(photos))]

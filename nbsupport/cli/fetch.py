@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import torch
+
 from nbsupport.cli.jobs import Job
 from nbsupport.cli.paths import model_names
 from nbsupport.measure import named_model
 from nbsupport.photos import locate_data
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import get_studies
+from nbsupport.segment import patch_features
 from nbsupport.segment.back_ends import weights_to_load
 from nbsupport.segment.settings import PAINTING, resolve
 
@@ -41,6 +44,8 @@ def loaders_for(jobs: Sequence[Job]) -> Loaders:
             loaders.update(weights_to_load(resolve("fast", {}), detecting=True))
         if job.has("segmentation"):
             loaders.update(_for_segmentation(job))
+        if job.has("audit_changes") or job.has("method"):  # a verdict looks for what the masks left behind
+            loaders[patch_features.WEIGHTS] = partial(patch_features.PatchModel, torch.device("cpu"))
         if job.has("own_studies"):
             loaders.update(_for_varied_stores(job, jobs))
     return loaders

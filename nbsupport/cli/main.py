@@ -2,11 +2,15 @@
 
 import argparse
 import io
+import json
+import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from nbsupport.cli.model_flags import add_model_flags
+from nbsupport.identity.provenance import COMMAND
 from nbsupport.plumbing.errors import InputError
 
 _MODEL = "a timm, torchvision or Hugging Face name, a model's folder, or a file of weights"
@@ -78,15 +82,16 @@ def _add_shortcuts_arguments(shortcuts: argparse.ArgumentParser) -> None:
     shortcuts.add_argument("data", metavar="PHOTOS", help="a folder of class folders, or a list; see docs/data.md")
     shortcuts.add_argument("--out", metavar="DIR", type=Path, required=True, help="gets report.html and model")
     shortcuts.add_argument("--model", metavar="NAME", help="a pretrained timm model; default: a ViT-S")
-    shortcuts.add_argument(
-        "--method", choices=["head", "finetune"], help="what learns; default: the head on a CPU, and all on a GPU"
-    )
+    shortcuts.add_argument("--method", choices=["head", "finetune"], help="what learns; default: head")
     shortcuts.add_argument("--device", help="auto, cuda, mps or cpu")
 
 
 def _add_photo_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("--object", metavar="WORDS", help="what to cut out, such as bird; default: the class's name")
     command.add_argument("--masks", metavar="DIR", help="your own masks, or a COCO file, in place of the detector")
+    command.add_argument("--mask-value", type=int, metavar="N", help="the object's value in your masks")
+    command.add_argument("--no-object", nargs="+", metavar="CLASS", help="the classes whose photos show no object")
+    command.add_argument("--check", action="store_true", help="exit with 3 for a shortcut, and 4 if that is undecided")
     command.add_argument("--groups", metavar="FILE", help="a CSV file with each photo's group: adds the worst group")
 
 
@@ -162,6 +167,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
+    os.environ[COMMAND] = shlex.join(["nbsupport", *(sys.argv[1:] if argv is None else argv)])
     try:
         if arguments.command == "init":
             from nbsupport.cli.init import init_project
@@ -197,4 +203,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = "" if starts_anew else " The same command continues from here."
         print(f"nbsupport: interrupted.{advice}", file=sys.stderr)
         return 130
-    return 0
+    finally:
+        del os.environ[COMMAND]
+    return _checked_verdict(arguments.out) if getattr(arguments, "check", False) else 0
+
+
+def _checked_verdict(folder: Path) -> int:
+    """Returns the exit status for the verdict on the kept model, or on all audited ones."""
+    saved = json.loads((folder.expanduser() / "verdict.json").read_bytes())
+    names = [saved["kept"]] if "kept" in saved else saved["models"]
+    outcomes = {saved["models"][name]["verdict"] for name in names}
+    return 3 if "shortcut" in outcomes else 4 if "undecided" in outcomes else 0

@@ -72,7 +72,7 @@ def leaves(job: Job) -> list[Path]:
     if job.is_tour:
         paths.append(job.out / "tour")
     if job.has("method"):  # it chooses between two models
-        paths += [job.out / name for name in ("model", "models", "report.html")]
+        paths += [job.out / name for name in ("model", "models", "report.html", "verdict.json")]
     if job.has("own_studies"):  # an arm may vary the store
         paths.append(job.out / "stores")
     if job.has("audit_changes") or job.has("branch"):

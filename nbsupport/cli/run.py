@@ -17,6 +17,7 @@ from traitlets.config import Config
 from nbsupport.cli.done import judge, outputs
 from nbsupport.cli.executed import cells_digest, check_destination, is_whole, keep_if_edited, read_notebook
 from nbsupport.cli.jobs import Job
+from nbsupport.cli.paths import is_report, waits_for
 from nbsupport.identity.parts import Identity
 from nbsupport.identity.provenance import provenance
 from nbsupport.identity.reuse import FORCED_AT, say
@@ -33,10 +34,16 @@ def run_jobs(jobs: Sequence[Job]) -> None:
         say(f"If this is stopped, put {FORCED_AT}={forced_at} before the command, or it redoes everything once more.")
     results = []
     failures = []
+    failed_jobs: list[Job] = []
     whole_notebooks = []
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     for job in jobs:
         print(f"\n== {job.name}", flush=True)
+        if not is_report(job) and (causes := [other.name for other in failed_jobs if waits_for(job, other)]):
+            failed_jobs.append(job)
+            failures.append(f"{job.name} was not started, since it reads what {causes[0]} makes.")
+            print(f"Skipped: {failures[-1]}", flush=True)
+            continue
         started = time.monotonic()
         verdict = judge(job)
         if verdict.done:
@@ -51,6 +58,7 @@ def run_jobs(jobs: Sequence[Job]) -> None:
             results.append(f"\n{job.name} ({time.monotonic() - started:.0f} s)\n{_result(executed)}")
             whole_notebooks.append(job.executed)
         except InputError as error:
+            failed_jobs.append(job)
             failures.append(str(error))
             print(f"Failed: {error}", flush=True)
     print("\n== Results", *results, sep="\n", flush=True)

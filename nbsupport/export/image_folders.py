@@ -19,6 +19,7 @@ _LIST = "pictures.csv"
 
 def write_stored(store: SceneStore, kind: str, folder: Path) -> int:
     """Writes one of ``STORED`` for each scene that has a cut-out, and returns how many. No JPEG is encoded again."""
+    store.check_finished()
     names = _file_names(store)
     rows = []
     for index in _with_progress(store.with_cutouts().tolist(), kind):

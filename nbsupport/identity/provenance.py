@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+COMMAND = "NBSUPPORT_COMMAND"  # in the environment: the command that is running, so that its kernels know it too
 _PROJECT = Path(__file__).resolve().parents[2]
 
 

@@ -6,6 +6,8 @@ from nbsupport.measure.bias.leftovers import class_evidence
 from nbsupport.measure.bias.positions import position_table
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.studies import audit_settings
+from nbsupport.measure.bias.verdicts import background_verdicts
+from nbsupport.measure.choice import choose_model
 from nbsupport.measure.comparisons import result_tables
 from nbsupport.measure.groups import group_table, read_groups
 from nbsupport.measure.latent.centroids import class_centroids, distance_table
@@ -20,6 +22,8 @@ __all__ = [
     "Report",
     "audit",
     "audit_settings",
+    "background_verdicts",
+    "choose_model",
     "class_centroids",
     "class_evidence",
     "distance_table",

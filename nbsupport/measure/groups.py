@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -64,13 +65,19 @@ def group_table(
 
     rows = []
     first: dict[str, Estimate] = {}
+    first_by_seed = pd.DataFrame()
     for name, seeds in models.items():
-        right = pd.concat([right_answers(model, photos, cache, target) for model in seeds], axis=1).mean(axis=1)
-        estimates, counts = _estimates(right, groups)
-        first = first or estimates
+        right = [right_answers(model, photos, cache, target) for model in seeds]
+        estimates, counts = _estimates(pd.concat(right, axis=1).mean(axis=1), groups)
+        by_seed = pd.DataFrame(
+            [{group: each.value for group, each in _estimates(one, groups)[0].items()} for one in right]
+        )
+        if not first:
+            first, first_by_seed = estimates, by_seed
+        gains = by_seed - (first_by_seed if len(first_by_seed) == len(by_seed) else first_by_seed.mean())
         for group, estimate in estimates.items():
-            accuracy, low, high = summary(estimate).values()
-            gain, gain_low, gain_high = summary(estimate - first[group]).values()
+            accuracy, low, high = np.clip(list(summary(estimate, by_seed[group]).values()), 0, 1)
+            gain, gain_low, gain_high = summary(estimate - first[group], gains[group]).values()
             shares = {"accuracy": accuracy, "low": low, "high": high}
             shares |= {"gain": gain, "gain_low": gain_low, "gain_high": gain_high}
             percent = {column: 100 * share for column, share in shares.items()}

@@ -1,11 +1,12 @@
 """A model as a folder of its own: its checkpoint, and the record of the photos that it was trained on."""
 
+import shutil
 from pathlib import Path
 
 from nbsupport.models import checkpoints, trained_photos
 from nbsupport.models.classifier import Classifier
 from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.files import PathLike, remove_partial
 
 _SAVED = {"saved_by": "save_model"}
 
@@ -16,12 +17,20 @@ def save_model(model: Classifier, folder: PathLike) -> Path:
     checkpoint = folder / checkpoints.NAME
     if checkpoint.exists() and not _was_saved_here(checkpoint):
         raise InputError(f"{checkpoint} holds another model, which would be lost. Move it, or choose another folder.")
-    # In this order, a stop never leaves a model beside the photos of another.
-    checkpoint.unlink(missing_ok=True)
-    (folder / trained_photos.NAME).unlink(missing_ok=True)
-    if model.training_is_recorded:
+    staging = folder.parent / f".{folder.name}.partial"  # beside it, since a checkpoint may hold relative paths
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        checkpoints.save_checkpoint(model, staging / checkpoints.NAME, _SAVED)
+        trained_photos.add_trained_on(staging, model.trained_on)
+        # Until the model is replaced, the record holds the photos of both. So a stop lets none of them be scored.
         trained_photos.add_trained_on(folder, model.trained_on)
-    checkpoints.save_checkpoint(model, checkpoint, _SAVED)
+        for name in (checkpoints.NAME, trained_photos.NAME):
+            (staging / name).replace(folder / name)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    if not model.training_is_recorded:
+        (folder / trained_photos.NAME).unlink()
+    remove_partial(folder)
     return folder
 
 

@@ -123,6 +123,16 @@ class Photos:
             )
         return self.subset(chosen)
 
+    def folds(self, share: float, seed: int = 0) -> list["Photos"]:
+        """Returns parts of about this ``share`` each, to be held out in turn. The first is :meth:`held_out`."""
+        folds = [self.held_out(share, seed)]
+        rest = self.without(folds[0])
+        for parts_left in range(min(round(1 / share), 10) - 1, 1, -1):
+            with suppress(InputError):  # only bursts are left
+                folds.append(rest.held_out(1 / parts_left, seed))
+                rest = rest.without(folds[-1])
+        return [fold for fold in [*folds, rest] if fold]
+
     def shuffled_classes(self, seed: int) -> list[list[int]]:
         """Returns each class's indices in a seeded order that adding a photo does not otherwise change."""
         members = defaultdict(list)

@@ -13,7 +13,7 @@ from nbsupport.photos.collection import Photos
 from nbsupport.photos.columns import Columns
 from nbsupport.photos.names import check_spellings
 from nbsupport.photos.tails import composed, parts_of
-from nbsupport.plumbing.errors import InputError, some, unknown_name
+from nbsupport.plumbing.errors import InputError, NotCovered, some, unknown_name
 from nbsupport.plumbing.tables import column_name
 
 MOST_GROUPS = 50
@@ -43,7 +43,7 @@ def groups_of(photos: Photos, table: Path, column: str | None = None, checksums:
     """
     values = _values_of(photos, table, _read_rows(table, column), checksums)
     if not values:
-        raise InputError(f"{table} gives a group to none of the photos in {photos.root}, such as {photos.keys[0]}.")
+        raise NotCovered(f"{table} gives a group to none of the photos in {photos.root}, such as {photos.keys[0]}.")
     check_spellings(values.values(), f"Groups in {table}")
     if left_out := [key for index, key in enumerate(photos.keys) if index not in values]:
         warnings.warn(f"{table} has no group for {len(left_out):,} photos: {some(left_out)}.", stacklevel=3)

@@ -55,6 +55,14 @@ def open_photos(path: PathLike, split: str | None = "train", *, holdout: float =
     return photos
 
 
+def open_test_photos(path: PathLike) -> Photos | None:
+    """Returns the labelled ``test`` split, if ``path`` has one that is not also its ``val``."""
+    layout = _layout(Path(path).expanduser().absolute())
+    if layout.val_is_test or not isinstance(_read_all(layout, "test").get("test"), Photos):
+        return None
+    return open_photos(path, "test")
+
+
 def _layout(root: Path) -> Layout:
     if is_archive(root):
         inside = _layout(unpacked(root))

@@ -22,7 +22,7 @@ from nbsupport.photos.names import class_name, plain
 from nbsupport.photos.reader import UnreadableImage, is_photo
 from nbsupport.photos.splits import split_folders, split_in
 from nbsupport.photos.tails import Tails, composed, stem_of
-from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.errors import InputError, NotCovered, some
 from nbsupport.plumbing.files import digest
 
 Found = Path | list[Path] | None  # a photo's mask file, a file for each of its objects, or none
@@ -33,10 +33,6 @@ _BLACK_OR_WHITE = (
 )
 
 
-class NoMasks(InputError):
-    pass
-
-
 def open_masks(photos: Photos, path: Path, value: int | None) -> "MaskFiles | CocoMasks":
     """Returns the masks in a folder or an archive, or in a COCO file. ``value`` is the object's, or its category."""
     if is_archive(path):
@@ -45,7 +41,7 @@ def open_masks(photos: Photos, path: Path, value: int | None) -> "MaskFiles | Co
         return CocoMasks(photos, path.parent, [path.name], value)
     try:
         return MaskFiles(photos, path, value)
-    except NoMasks:
+    except NotCovered:
         names = [name for name in files_under(path) if name.lower().endswith(".json")]
         if not names:
             raise
@@ -131,7 +127,7 @@ class CocoMasks:
             if outlines := [each.outline for each in chosen if each.outline]:
                 self.outlines[index] = outlines
         if not self.outlines:
-            raise InputError(
+            raise NotCovered(
                 f"{folder / some(names)} has no mask for any of the photos, such as {photos.keys[0]}. Expected mask "
                 "images, or COCO's JSON with segmentations: boxes alone are no masks."
             )
@@ -164,7 +160,7 @@ def find_masks(photos: Photos, folder: Path) -> list[Found]:
     found = found or _by_tails(photos, without_their_ending(images))
     if not found:
         example = folder / f"{stem_of(photos.file_name(0))}.png"
-        raise NoMasks(f"{folder} holds no mask for any of the photos. Expected, for example, {example}.")
+        raise NotCovered(f"{folder} holds no mask for any of the photos. Expected, for example, {example}.")
     return [_chosen(photos, index, folder, found.get(index, [])) for index in range(len(photos))]
 
 

@@ -9,6 +9,10 @@ class InputError(Exception):
     """Something is wrong with a file, a folder or a setting. The message says what, and how to mend it."""
 
 
+class NotCovered(InputError):
+    """A folder of masks, or a file of groups, has nothing for any of the photos."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """Returns the error for a name that is not among ``known``, with the nearest one suggested."""
     known = list(known)

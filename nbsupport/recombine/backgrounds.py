@@ -33,7 +33,7 @@ class BackgroundPool:
 def allowed_backgrounds(store: SceneStore, settings: Recombination, left_out: np.ndarray) -> np.ndarray:
     """Returns a bool for each scene."""
     ratios, labels = store.geometry.ratio, store.geometry.label
-    usable = store.has_cutout(settings.max_doubt)
+    usable = store.has_cutout(settings.max_doubt) | store.is_empty
     usable[left_out] = False
     if not usable.any():
         raise InputError(f"{store.path} has no cut-out to recombine: every photo is a miss. See its table() for why.")

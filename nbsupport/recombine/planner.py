@@ -61,20 +61,24 @@ class Planner:
         _, epoch, scene, _ = key
         for_original, for_background, for_flip = uniforms(3, "sample", *key)
         flip = self.framing.flips and for_flip < 0.5
-        is_miss = not self.has_cutout.item(scene)
+        is_miss = not (self.has_cutout.item(scene) or self.store.is_empty.item(scene))
         if is_miss or for_original < self.settings.share_of_originals(epoch, self.epochs):
             window = self.framing.window(*self.geometry.size(scene), key)
             return Plan(scene, scene, infilled=False, paste=None, window=window, size=self.framing.size, flip=flip)
 
         plan = self._composite(scene, self.backgrounds.choose(scene, for_background), flip, key)
-        return plan if self.settings.edit_plan is None else self._edited(plan, key)
+        return plan if self.settings.edit_plan is None or plan.paste is None else self._edited(plan, key)
 
     def _composite(self, scene: int, background: int, flip: bool, key: Key) -> Plan:
+        """A scene whose class has no object gets another background too, with nothing on it."""
+        is_empty = self.store.is_empty
         return Plan(
             scene=scene,
             background=background,
-            infilled=self.settings.infilled,
-            paste=self._paste(scene, background, random_numbers(key, self.settings.eta)),
+            infilled=self.settings.infilled and not is_empty.item(background),
+            paste=None
+            if is_empty.item(scene)
+            else self._paste(scene, background, random_numbers(key, self.settings.eta)),
             window=self.framing.window(*self.geometry.size(background), key),
             size=self.framing.size,
             flip=flip,
@@ -110,7 +114,7 @@ class Planner:
             return factor
 
         ratio = self.geometry.ratio.item(scene)
-        low, high = sorted((ratio, self.geometry.ratio.item(background)))
+        low, high = sorted((ratio, self.geometry.ratio.item(background) or ratio))
         if settings.size != "range":
             low = high = {"mean": (low + high) / 2, "min": low, "max": high}[settings.size]
         low *= 1 - settings.size_jitter
@@ -156,6 +160,8 @@ class Planner:
         """Returns why the plan's background cannot be used, or nothing."""
         if plan.background != plan.scene and plan.background in self.left_out:
             return "is held out"
+        if self.store.is_empty.item(plan.background):
+            return ""
         if plan.infilled and self.geometry.ratio.item(plan.background) == 0:
             return "is a miss and so has none"
         if plan.infilled and not self.has_cutout.item(plan.background):
@@ -169,4 +175,5 @@ class Planner:
         refitted = self._composite(edited.scene, edited.background, edited.flip, key)
         window = refitted.window if edited.window == before.window else edited.window
         paste = refitted.paste if edited.paste == before.paste else edited.paste
-        return replace(edited, window=window, paste=paste)
+        infilled = refitted.infilled if edited.infilled == before.infilled else edited.infilled
+        return replace(edited, window=window, paste=paste, infilled=infilled)

@@ -1,7 +1,7 @@
 """Runs the offline stage over a set of photos, into a store."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
@@ -18,7 +18,7 @@ from nbsupport.photos.masks import CocoMasks, MaskFiles, open_masks
 from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
-from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import PathLike, digest
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.threads import ahead
@@ -29,7 +29,7 @@ from nbsupport.segment.prompts import Lineages, class_prompts
 from nbsupport.segment.separator import Eraser, Finder, Trace, WeighingFinder, threads_may_erase
 from nbsupport.segment.settings import FUNCTION, default_settings, resolve
 from nbsupport.segment.weighing import WEIGHTS
-from nbsupport.store.rows import Row, encode_row
+from nbsupport.store.rows import NO_OBJECT, Row, encode_row
 from nbsupport.store.scenes import SceneStore
 from nbsupport.store.survey import RowMaker
 from nbsupport.store.updates import parse_part, update_store
@@ -45,6 +45,7 @@ def build_store(
     masks: PathLike | MaskFinder | None = None,
     prompts: Lineages | None = None,
     object: str | None = None,
+    no_object: Sequence[str] = (),
     device: str = "auto",
     processes: int = 1,
     part: str | None = None,
@@ -58,14 +59,15 @@ def build_store(
     ``find(photo, class_name)`` that returns bool [H, W] or None. ``prompts`` gives the ancestors of classes that
     WordNet does not know, and ``object``, such as ``"bird"``, says what to cut out for every class. Any other keyword
     changes one setting of ``preset``, such as ``infill="telea"``; ``infill`` also takes a function
-    ``paint(photo, hole)`` that returns the background. Pictures are uint8 [H, W, 3].
+    ``paint(photo, hole)`` that returns the background. Pictures are uint8 [H, W, 3]. ``no_object`` names the classes
+    whose photos show no object, such as ``empty``.
 
     A rerun does only the photos that are new, changed or were unreadable, and all of them after an edit to one of
     those functions. One with other settings is refused.
     ``force`` builds everything anew, with any settings, and keeps the earlier store until the new one is whole.
     ``processes`` share the work, one per GPU. Jobs that each take a ``part``, such as ``"3/8"``, fill one store.
     """
-    stage = _Stage(photos, preset, masks, prompts, object, device, changes)
+    stage = _Stage(photos, preset, masks, prompts, object, no_object, device, changes)
     maker = stage.row_maker(checked("batch_size", batch_size, Count))
     processes = checked("processes", processes, Count)
 
@@ -86,11 +88,12 @@ def trace_photos(
     masks: PathLike | MaskFinder | None = None,
     prompts: Lineages | None = None,
     object: str | None = None,
+    no_object: Sequence[str] = (),
     device: str = "auto",
     **changes: Any,
 ) -> Iterator[Trace]:
     """Yields every intermediate result of :func:`build_store` for the readable ones of some photos, and stores none."""
-    stage = _Stage(photos, preset, masks, prompts, object, device, changes)
+    stage = _Stage(photos, preset, masks, prompts, object, no_object, device, changes)
     for trace in stage.find(map(stage.read, indices), batch_size=1):
         if isinstance(trace, Trace):
             stage.eraser(trace)
@@ -110,11 +113,16 @@ class _Stage:
         masks: PathLike | MaskFinder | None,
         prompts: Lineages | None,
         object: str | None,
+        no_object: Sequence[str],
         device: str,
         changes: dict[str, Any],
     ) -> None:
         if object is not None and masks is not None:
             raise InputError("Give either object, which the detector is to find, or your own masks, not both.")
+        self.no_object = [no_object] if isinstance(no_object, str) else list(map(str, no_object))
+        for name in self.no_object:
+            if name not in photos.classes:
+                raise unknown_name("class in no_object", name, photos.classes)
         self.photos = photos
         self.settings = resolve(preset, changes, own_masks=masks is not None)
         self.device = pick_device(device)
@@ -192,6 +200,7 @@ class _Stage:
                 photo=photo_checksum,
                 mask=mask_checksums.get(index),
                 prompts=prompts,
+                no_object=True if class_name in self.no_object else None,
                 weights=self.weight_checksums,
                 weighing=weighing,
                 judged_as=class_name if is_judged else None,
@@ -229,6 +238,9 @@ class _Stage:
             full_photo, label = self.photos[index]
             photo = capped(full_photo, self.settings.max_side)
             trace = Trace(self.photos.keys[index], label, np.asarray(photo))
+            if self.photos.class_of(index) in self.no_object:
+                trace.miss = NO_OBJECT
+                return trace
             full_mask = self.given_masks.read(index, full_photo.size) if self.given_masks else None
             if full_mask is not None:
                 cover = Image.fromarray(full_mask).convert("L").resize(photo.size, Image.Resampling.BOX)
@@ -245,7 +257,8 @@ class _Stage:
             readable = [trace for trace in batch if isinstance(trace, Trace)]
             if readable:
                 self.eraser  # noqa: B018  (loaded here, once, before the threads that share it)
-                self._find_candidates(readable)
+            if searched := [trace for trace in readable if trace.miss != NO_OBJECT]:
+                self._find_candidates(searched)
             yield from batch
 
     def _find_candidates(self, traces: list[Trace]) -> None:

@@ -82,6 +82,7 @@ def vary_store(
         )
     settings = reusable | with_back_ends(differing)
     object = _object_of(store) if prompts is None else None
+    settings["no_object"] = sorted(set(store.table()["class"][store.is_empty]))
     return build_store(
         photos, path, preset=preset, prompts=prompts, object=object, device=device, force=force, **settings
     )

@@ -24,9 +24,10 @@ from nbsupport.show.recombination_widget import recombination_widget
 from nbsupport.show.review import review_widget
 from nbsupport.show.samples import sample_sheet, schedule_plot
 from nbsupport.show.scenes import contact_sheet, evidence_plot, store_statistics, trace_steps, worst_scenes
-from nbsupport.show.shortcuts import backgrounds_alone, flip_examples, group_dots
+from nbsupport.show.shortcut_result import save_result
+from nbsupport.show.shortcuts import group_dots, swap_examples
 from nbsupport.show.studies import arm_bars, infill_sheet, position_clouds, study_sheet
-from nbsupport.show.web_page import save_page
+from nbsupport.show.web_page import photo_counts
 
 __all__ = [
     "LiveCurves",
@@ -34,7 +35,6 @@ __all__ = [
     "as_markdown",
     "attribution_overlays",
     "background_arrows",
-    "backgrounds_alone",
     "bias_widget",
     "centre_grids",
     "centre_probe_grids",
@@ -47,7 +47,6 @@ __all__ = [
     "contact_sheet",
     "evidence_plot",
     "explanation_figure",
-    "flip_examples",
     "focus_bars",
     "group_dots",
     "infill_sheet",
@@ -64,7 +63,9 @@ __all__ = [
     "recombination_widget",
     "review_widget",
     "sample_sheet",
-    "save_page",
+    "photo_counts",
+    "save_result",
+    "swap_examples",
     "save_report",
     "save_tables",
     "schedule_plot",

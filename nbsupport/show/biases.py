@@ -215,10 +215,11 @@ _FIGURES: dict[str, tuple[str, Callable[[Report], Figure]]] = {
 }
 
 
-def save_report(report: Report, folder: PathLike) -> Path:
+def save_report(report: Report, folder: PathLike, data: PathLike | None = None) -> Path:
     """Writes the report's tables as CSV, its figures as PNG under ``figures`` and ``report.html``; returns the folder.
 
-    Models are numbered in their order. A different audit that is in the folder moves to ``earlier`` inside it.
+    ``data`` is what the page calls the photos. Models are numbered in their order. A
+    different audit that is in the folder moves to ``earlier`` inside it.
     """
     folder = report.save(folder)
     figures = {"conditions": condition_sheet(report)}
@@ -236,5 +237,14 @@ def save_report(report: Report, folder: PathLike) -> Path:
     for name, figure in figures.items():
         with atomic(folder / "figures" / f"{name}.png") as temporary:
             figure.savefig(temporary, format="png", dpi=150)
-    save_page(report, folder / PAGE, figures=[figures[name] for name in figures if not name.startswith("leaning")])
+
+    facts = {
+        "Data": data or report.store.path,
+        "Models": ", ".join(report.models),
+        "Studies": ", ".join(report.settings.studies),
+    }
+    for model, count in report.trained_on.items():
+        facts[f"Training photos of {model}"] = f"{count:,} left out"
+    shown = [figures[name] for name in figures if not name.startswith("leaning")]
+    save_page(folder / PAGE, report.verdicts, {"audited": report.store}, facts, report=report, figures=shown)
     return folder

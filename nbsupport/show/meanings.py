@@ -21,21 +21,6 @@ _MEANINGS = {
         "The first of these two accuracies minus the second. 0 is best. It can show a shortcut only if, in the "
         "audited photos, the background goes with the class.",
     ),
-    "accuracy_background_alone": (
-        "Accuracy on backgrounds alone",
-        "The object is painted out. Above chance, the rest of the photo gives the class away, or some of the object "
-        "was left behind.",
-    ),
-    "background_flips": (
-        "Background flips",
-        "The share of answers that change when only the background does. 0 is best, but a model that is unsure of "
-        "the object flips for any small reason.",
-    ),
-    "background_pull": (
-        "Background pull",
-        "The share of answers that the background steers: how much more often the model agrees with what it says of "
-        "a background alone when the object lies on that background than when it lies on another. 0 is best.",
-    ),
     "worst_group": ("Worst group", "The accuracy in the group of photos on which the model does worst."),
     "*focus_*": (
         "Focus on the object",

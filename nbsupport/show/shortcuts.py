@@ -3,45 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from nbsupport.measure.bias.report import Report
-from nbsupport.measure.bias.studies.background import ALONE, OWN, Background
+from nbsupport.measure.bias.verdicts import Verdict
 from nbsupport.photos.names import class_name
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
 
 
-def flip_examples(report: Report, model: str, count: int = 6) -> Figure:
-    """Returns cut-outs whose answer changes with nothing but the background. Those that follow it come first."""
-    swaps = report.swaps(model)
-    flips = swaps[swaps.on_own != swaps.on_other].assign(follows=lambda rows: rows.on_own == rows.alone)
-    flips = flips.sort_values(["follows", "confidence"], ascending=False, kind="stable").drop_duplicates("key")
-    shown = _taking_turns(flips, "class").head(count)
-    elsewhere = Background(report.settings).elsewhere
-    if shown.empty:
-        return _caption_alone(f"{model}: no answer changes with the background")
-
-    figure, axes = grid(3, count, 1.7, ["on its own background", "on another", "its background alone"])
-    figure.suptitle(plain(f"{model}: answers that change with the background"), fontsize=10)
-    for (_, flip), (own, other, alone) in zip(shown.iterrows(), axes.T, strict=False):
-        truth = flip["class"]
-        on_own, _ = report.picture(model, OWN, flip.key, flip.draw)
-        on_other, _ = report.picture(model, elsewhere, flip.key, flip.draw)
-        background, _ = report.picture(model, ALONE, flip.key)
-        draw(own, on_own, f"truly {class_name(truth)}\nsays {class_name(flip.on_own)}")
-        draw(other, on_other, f"says {class_name(flip.on_other)}")
-        draw(alone, background, f"says {class_name(flip.alone)}")
-    return figure
-
-
-def backgrounds_alone(report: Report, model: str, count: int = 6) -> Figure:
-    """Returns the backgrounds, without their objects, of which the model is surest. Its answers take turns."""
-    report.require("background")
-    rows = report.predictions[(report.predictions.model == model) & (report.predictions.condition == ALONE)]
-    surest = _taking_turns(rows.sort_values("confidence", ascending=False, kind="stable"), "prediction").head(count)
-    figure, axes = grid(1, count, 1.7)
-    figure.suptitle(plain(f"{model}: its surest answers with the object painted out"), fontsize=10)
-    for row, axis in zip(surest.itertuples(), axes.flat, strict=False):
-        background, _ = report.picture(model, ALONE, row.key)
-        draw(axis, background, f"{class_name(row.prediction)}, {row.confidence:.0%}")
+def swap_examples(verdict: Verdict, count: int = 6) -> Figure:
+    """Returns objects on a friendly and on a hostile background, with the answers. The largest changes come first."""
+    figure, axes = grid(2, count, 1.7, ["friendly background", "hostile background"])
+    for swaps in verdict.swaps[:1]:
+        pairs = swaps.pairs.assign(change=swaps.pairs.lead_friendly - swaps.pairs.lead_hostile)
+        shown = taking_turns(pairs, "change", "class").drop_duplicates("scene")
+        for (_, pair), (top, bottom) in zip(shown.iterrows(), axes.T, strict=False):
+            title = f"truly {class_name(pair['class'])}\nsays {class_name(pair.on_friendly)}"
+            draw(top, swaps.picture(pair.friendly, pair.scene), title)
+            draw(bottom, swaps.picture(pair.hostile, pair.scene), f"says {class_name(pair.on_hostile)}")
     return figure
 
 
@@ -61,13 +37,7 @@ def group_dots(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _taking_turns(rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Returns the first row of each value in ``column``, then the second of each, and so on."""
-    turn = rows.groupby(column).cumcount().to_numpy()
-    return rows.iloc[np.argsort(turn, kind="stable")]
-
-
-def _caption_alone(text: str) -> Figure:
-    figure = Figure(7, 0.5)
-    figure.suptitle(plain(text), fontsize=10)
-    return figure
+def taking_turns(rows: pd.DataFrame, score: str, column: str) -> pd.DataFrame:
+    """Returns the row with the highest score for each value in ``column``, then the second of each, and so on."""
+    rows = rows.sort_values(score, ascending=False, kind="stable")
+    return rows.iloc[np.argsort(rows.groupby(column).cumcount().to_numpy(), kind="stable")]

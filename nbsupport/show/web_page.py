@@ -1,120 +1,150 @@
-"""An audit as one HTML file with its pictures inside, for a reader who knows neither paper."""
+"""Verdicts and audits as one HTML file with its pictures inside, for a reader who has not read the manual."""
 
 import base64
 import io
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
+from PIL import Image
+from skimage.segmentation import find_boundaries
+from torch import Tensor
 
+from nbsupport.identity.provenance import COMMAND
+from nbsupport.measure.bias import verdicts as rules
 from nbsupport.measure.bias.report import Report
-from nbsupport.measure.bias.studies.by_group import ByGroup
-from nbsupport.photos.names import printable
-from nbsupport.plumbing.errors import unknown_name
-from nbsupport.plumbing.files import PathLike, atomic
-from nbsupport.show.canvas import Figure
+from nbsupport.measure.bias.swaps import Swaps
+from nbsupport.measure.bias.verdicts import Verdict
+from nbsupport.measure.choice import Choice
+from nbsupport.photos.names import class_name, printable
+from nbsupport.plumbing.files import atomic
+from nbsupport.show.canvas import Figure, spread
 from nbsupport.show.meanings import meaning
-from nbsupport.show.scenes import contact_sheet, worst_scenes
-from nbsupport.show.shortcuts import backgrounds_alone, flip_examples
+from nbsupport.show.shortcuts import taking_turns
+from nbsupport.store import SceneStore
 
-_LOST_BY_CUTTING = 0.1  # of accuracy: with more, the page warns of the masks
+_EXAMPLES = 6
+_PIXELS = 224
 
 
 def save_page(
-    report: Report,
-    path: PathLike,
+    path: Path,
+    verdicts: Mapping[str, Verdict],
+    stores: Mapping[str, SceneStore],
+    facts: Mapping[str, object],
     *,
-    title: str = "What does the model rely on?",
-    chosen: str | None = None,
-    accuracy: pd.DataFrame | None = None,
+    choice: Choice | None = None,
+    accuracy: Mapping[str, pd.DataFrame] | None = None,
+    report: Report | None = None,
     figures: Sequence[Figure] = (),
-) -> Path:
-    """Writes the report as one HTML file, and returns its path.
-
-    ``chosen`` names the model that was kept, ``accuracy`` is a :func:`group_table`, and ``figures`` are added.
-    """
-    if chosen is not None and chosen not in report.models:
-        raise unknown_name("model", chosen, report.models)
-    has_background = "background" in report.settings.studies
-    judged = report.models if has_background else []
+) -> None:
+    """Writes the page. ``facts`` say how it was made, and ``accuracy`` has a :func:`group_table` for each split."""
+    facts = {
+        **facts,
+        **{f"Photos, {split}": photo_counts(store) for split, store in stores.items()},
+        "Version": f"nbsupport {version('nbsupport')}",
+        "Command": os.environ.get(COMMAND, "none: it was run from Python"),
+    }
     template = files(__package__).joinpath("web_page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        title=title,
-        models=report.models,
-        chosen=chosen,
-        verdicts=[(report.has_shortcut(model), report.background_verdict(model)) for model in judged],
-        trained_on=report.trained_on,
-        accuracy=_accuracy_rows(report, accuracy),
-        measures=_measure_rows(report),
-        examples=[_inline(plot(report, model)) for model in judged for plot in (flip_examples, backgrounds_alone)],
-        figures=[_inline(figure) for figure in figures],
-        photos=max(len(condition.scenes) for condition in report.conditions.values()),
-        masks=_masks(report),
+        verdicts=verdicts,
+        facts=facts,
+        choice=choice,
+        accuracy=accuracy or {},
+        measures=_measure_rows(report) if report else [],
+        models=report.models if report else list(verdicts),
+        figures=[_inline(Image.open(io.BytesIO(figure._repr_png_()))) for figure in figures],
+        swapped={model: _swapped(verdict) for model, verdict in verdicts.items()},
+        backgrounds={model: _alone(verdict) for model, verdict in verdicts.items()},
+        masks=_masks(list(stores.values())[-1]),
+        rules=rules,
+        points=rules.points,
+        name=class_name,
     )
-    path = Path(path).expanduser()
     with atomic(path) as temporary:
         temporary.write_text(printable(page), encoding="utf-8")
-    return path
 
 
-def _accuracy_rows(report: Report, table: pd.DataFrame | None) -> list[dict[str, Any]]:
-    """Returns a row per group, with a cell for each model: from the table, or else from the audit's own groups."""
-    if table is None:
-        studies = [study for study in report.studies if isinstance(study, ByGroup)]
-        measures = [measure.name for study in studies for measure in study.measures()]
-        texts = report.overview(measures) if measures else pd.DataFrame()
-        return [{"name": ByGroup.title_of(name), "cells": list(cells)} for name, cells in texts.iterrows()]
-    rows = []
-    for group, scores in table.groupby("group", sort=False):
-        cells = []
-        for number, score in enumerate(scores.droplevel("group").loc[report.models].itertuples()):
-            gain = f"; {score.gain:+.1f} ({score.gain_low:+.1f} to {score.gain_high:+.1f})" if number else ""
-            cells.append(f"{score.accuracy:.1f} ({score.low:.1f} to {score.high:.1f}){gain}")
-        rows.append({"name": f"{group} ({scores.photos.min():,})", "cells": cells})
-    return rows
+def photo_counts(store: SceneStore) -> str:
+    """Returns, in words, how many of a store's photos are used, and how many are left out."""
+    cut_out = int(store.has_cutout().sum())
+    parts = [f"{len(store):,} used, of which {cut_out:,} were cut out"]
+    if store.unreadable:
+        parts.append(f"{len(store.unreadable):,} left out as unreadable")
+    return "; ".join(parts)
 
 
 def _measure_rows(report: Report) -> list[dict[str, Any]]:
-    """Returns a row per headline measure: its words, a cell for each model, and the notes on it."""
+    """Returns a row per headline measure and group: its words, a cell for each model, and the notes on it."""
+    shown = [name for name, measure in report.measures.items() if measure.headline or name.startswith("group: ")]
     rows = []
-    for name, cells in report.overview().iterrows():
+    for name, cells in report.overview(shown).iterrows():
         title, explanation = meaning(name)
-        notes = report.table[(report.table.measure == name) & (report.table.note != "")]
-        rows.append(
-            {
-                "name": name,
-                "title": title,
-                "meaning": explanation,
-                "cells": list(cells),
-                "notes": [f"{row.model}: {row.note}." for row in notes.itertuples()],
-            }
-        )
+        noted = report.table[(report.table.measure == name) & (report.table.note != "")]
+        notes = [f"{row.model}: {row.note}." for row in noted.itertuples()]
+        rows.append({"name": name, "title": title, "meaning": explanation, "cells": list(cells), "notes": notes})
     return rows
 
 
-def _masks(report: Report) -> dict[str, Any]:
-    """Returns what can be said of the masks without labels: how many were found, and what cutting out costs."""
-    store = report.store
-    costs = []
-    for model in report.models if "background" in report.settings.studies else []:
-        before, after = report.scores(model).value[["accuracy_untouched", "accuracy_own_background"]]
-        costs.append({"model": model, "before": before, "after": after, "is_high": before - after > _LOST_BY_CUTTING})
-    return {
-        "are_given": bool(store.settings.get("own_masks")),
-        "found": len(store.with_cutouts()),
-        "photos": len(store),
-        "unreadable": len(store.unreadable),
-        "costs": costs,
-        "typical": _inline(contact_sheet(store, count=8)),
-        "doubtful": _inline(worst_scenes(store)),
-    }
+def _swapped(verdict: Verdict) -> list[dict[str, Any]]:
+    """Returns the objects that the model knows on a friendly background, and most surely mistakes on a hostile one."""
+    examples = []
+    for swaps in verdict.swaps[-1:]:
+        pairs = swaps.pairs
+        lost = pairs[(pairs.on_friendly == pairs["class"]) & (pairs.on_hostile != pairs["class"])]
+        lost = lost.assign(clarity=np.minimum(lost.lead_friendly, -lost.lead_hostile))
+        for pair in taking_turns(lost, "clarity", "class").drop_duplicates("scene").head(_EXAMPLES).itertuples():
+            pictures = [
+                _shown(swaps, pair.friendly, pair.scene, f"friendly: says {class_name(pair.on_friendly)}"),
+                _shown(swaps, pair.hostile, pair.scene, f"hostile: says {class_name(pair.on_hostile)}"),
+            ]
+            examples.append({"file": _file(swaps.store, pair.scene), "pictures": pictures})
+    return examples
 
 
-def _inline(figure: Figure) -> str:
-    """Returns the figure as the address of an image, which holds the image itself."""
+def _alone(verdict: Verdict) -> list[dict[str, Any]]:
+    """Returns the clean backgrounds of which the model is surest."""
+    examples = []
+    for swaps in verdict.swaps[-1:]:
+        for row in taking_turns(swaps.alone, "confidence", "answer").head(_EXAMPLES).itertuples():
+            picture = _shown(swaps, row.scene, None, f"says {class_name(row.answer)}")
+            examples.append({"file": _file(swaps.store, row.scene), "pictures": [picture]})
+    return examples
+
+
+def _masks(store: SceneStore) -> list[dict[str, Any]]:
+    """Returns an even sample of scenes, each as its photo with the mask's outline, and its background."""
+    cut_out = store.with_cutouts()
+    examples = []
+    for index in cut_out[spread(len(cut_out), _EXAMPLES)].tolist():
+        scene = store[index]
+        outlined = np.array(scene.original)
+        outlined[find_boundaries(scene.mask)] = (255, 225, 0)
+        pictures = {"photo and mask": Image.fromarray(outlined), "background": scene.background}
+        shown = [{"image": _inline(picture, _PIXELS), "caption": caption} for caption, picture in pictures.items()]
+        examples.append({"file": _file(store, index), "pictures": shown})
+    return examples
+
+
+def _file(store: SceneStore, scene: int) -> str:
+    return f"{store[scene].key} ({store.path.name})" if store.path.parent.name == "stores" else store[scene].key
+
+
+def _shown(swaps: Swaps, background: int, scene: int | None, caption: str) -> dict[str, str]:
+    pixels: Tensor = swaps.picture(background, scene)
+    return {"image": _inline(Image.fromarray(pixels.permute(1, 2, 0).numpy()), _PIXELS), "caption": caption}
+
+
+def _inline(picture: Any, longest_side: int = 4096) -> str:
+    """Returns a Pillow image as an address that holds the image itself."""
+    picture = picture.convert("RGB")
+    picture.thumbnail((longest_side, longest_side))
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="jpeg", dpi=110, pil_kwargs={"quality": 88, "subsampling": 0})
+    picture.save(buffer, format="jpeg", quality=88, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -16,6 +16,7 @@ from nbsupport.store import jpeg
 # Real pixels kept around the mask, so that resampling and JPEG never mix anything else into the edge.
 CUTOUT_MARGIN = 8
 QUALITY = 85
+NO_OBJECT = "its class has no object"  # a reason for a miss
 NOT_IN_FORNET = "ForNet has no cut-out or no background for it"  # a reason for a miss
 
 PICTURES = ["original", "background", "cutout", "mask"]

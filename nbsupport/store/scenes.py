@@ -24,7 +24,7 @@ from nbsupport.store.manifest import read_manifest
 from nbsupport.store.origins import recognised_checksums, recorded_checksums
 from nbsupport.store.pictures import Listing, Pictures
 from nbsupport.store.rejections import apply_rejections, record_rejections
-from nbsupport.store.rows import NOT_IN_FORNET, Box, cutout_box, unpack_mask
+from nbsupport.store.rows import NO_OBJECT, NOT_IN_FORNET, Box, cutout_box, unpack_mask
 from nbsupport.store.shards import read_shard, with_shards
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ class SceneStore:
     ``rejected`` lists the keys of the scenes that :meth:`reject` has made misses.
 
     ``geometry`` has every scene's label, size, box and ratio as arrays, and costs no decoding.
+    ``is_empty`` marks the scenes of the classes that were declared to have no object. Each is a background as it is.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -159,6 +160,7 @@ class SceneStore:
         self._index, self.rejected = apply_rejections(self._built, rejected)
         self.fingerprint = digest([self._content, self.rejected]) if self.rejected else self._content
         self.geometry = Geometry(**{name: self._index[name].to_numpy() for name in Geometry.__annotations__})
+        self.is_empty: np.ndarray = pc.equal(self._index["miss"], NO_OBJECT).fill_null(False).to_numpy()
 
     def without_rejections(self) -> "SceneStore":
         """Returns the store as it was built, in which the rejected scenes still have their cut-outs."""

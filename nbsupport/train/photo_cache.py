@@ -1,7 +1,7 @@
 """What a frozen model makes of some photos, kept on disk: crops, features, and the tokens that a branch reads."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,13 +23,12 @@ from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.row_cache import Rows, cached_rows, is_cached, joined_batches
-from nbsupport.store import SceneStore
 from nbsupport.train import format_1
 from nbsupport.train.evaluate import PhotoBatches
 
 VERSION = 1  # of what the caches compute
 Tensors = dict[str, Tensor]
-Source = Photos | SceneStore
+Source = Sized  # photos, scenes or pictures
 Batches = Callable[[range], Iterator[Tensors]]  # for the photos with these indices
 
 

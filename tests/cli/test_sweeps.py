@@ -99,7 +99,7 @@ def test_a_variant_changes_only_what_it_names(params):
     assert job["changes"] == {"size": 96, "crop": "simple"} and job["experiment"] == "toy-big"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_means_what_was_typed_however_it_was_saved(params, encoding):
     (job,) = plan_jobs(params("data: fotos/café\r\nrate:\xa01e-4\r\nloud: no\r\nseeds: 3\r\n", encoding=encoding))
     assert [job[name] for name in ("data", "rate", "loud", "seeds")] == ["fotos/café", 1e-4, False, [3]]

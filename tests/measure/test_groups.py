@@ -62,7 +62,7 @@ def test_a_spreadsheet_may_have_dropped_the_zeros_of_an_id(tmp_path):
     for key in ("red/007.png", "green/010.png"):
         (tmp_path / key).parent.mkdir()
         Image.new("RGB", (8, 8), key.partition("/")[0]).save(tmp_path / key)
-    (tmp_path / "groups.csv").write_text("Unnamed: 0;id;Place\r\n0;7;forêt\r\n1;10.0;lac\r\n", encoding="cp1252")
+    (tmp_path / "groups.csv").write_text("Unnamed: 0;id;Place\r\n0;7;forêt\r\n1;10.0;lac\r\n", encoding="utf-8")
     groups = read_groups(tmp_path / "groups.csv", open_photos(tmp_path, None))
     assert groups == {"red/007.png": "red, forêt", "green/010.png": "green, lac"}
 

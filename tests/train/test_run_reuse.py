@@ -148,7 +148,7 @@ def test_records_carry_the_version_and_the_commit(train):
 def test_trained_photos_are_known_under_any_name(train, world, tmp_path):
     copy = shutil.copytree(world, tmp_path / "copy", ignore=shutil.ignore_patterns("store"))
     photo = sorted((copy / "photos" / "train" / "disc").iterdir())[0]
-    shutil.copy(photo, copy / "photos" / "val" / "disc" / "renamed.jpg")
+    photo.rename(copy / "photos" / "val" / "disc" / "renamed.jpg")
     shutil.copy(next((copy / "masks/train/disc").glob(f"{photo.stem}.*")), copy / "masks/val/disc/renamed.png")
     validation = open_photos(copy / "photos", "val")
     with pytest.warns(UserWarning, match="1 of the 31 validation photos .* disc/renamed.jpg"):
@@ -156,9 +156,9 @@ def test_trained_photos_are_known_under_any_name(train, world, tmp_path):
     assert run.epochs[-1]["evaluated"] == 30
 
     store = build_store(validation, tmp_path / "store", masks=copy / "masks")
-    with pytest.warns(UserWarning, match="trained on 1 of the 31 audited photos"):
-        report = audit({"mine": run.folder}, store, ["background"], resamples=100)
-    assert report.trained_on == {"mine": 1}
+    report = audit({"mine": run.folder}, store, ["background"], resamples=100)
+    assert report.trained_on == {"mine": 1} and report.verdict("mine").classes.photos.sum() == 30
+    assert report.predictions.key.nunique() == 30 and "disc/renamed.jpg" not in set(report.predictions.key)
 
     others = validation.subset(index for index, key in enumerate(validation.keys) if "renamed" not in key)
     tuned = with_new_head(load_classifier(run.folder), validation.classes, RECIPE)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from nbsupport.measure.bias import verdicts
 from nbsupport.measure.bias.studies import study_names
 from nbsupport.measure.bias.studies.by_group import ByGroup
 from nbsupport.measure.bias.studies.own_conditions import OwnConditions
@@ -49,7 +50,7 @@ def _files_of_audit(folder: Path) -> list[Path]:
     patterns = [f"{name}.csv" for name in _TABLES]
     patterns += [f"figures/{name}.png" for name in figures]
     files = []
-    for pattern in [*patterns, PAGE, NAME]:
+    for pattern in [*patterns, PAGE, verdicts.NAME, NAME]:
         files += sorted(folder.glob(pattern))
     return files
 

@@ -16,7 +16,13 @@ from torch import Tensor, nn
 
 from nbsupport.measure.bias import per_image
 from nbsupport.measure.bias.attribution import Attribution, foreground_focus
-from nbsupport.measure.bias.conditions import Composites, RealPhotos, benchmark_conditions, store_conditions
+from nbsupport.measure.bias.conditions import (
+    Composites,
+    RealPhotos,
+    audited_scenes,
+    benchmark_conditions,
+    store_conditions,
+)
 from nbsupport.measure.bias.first_look import warn_if_near_chance
 from nbsupport.measure.bias.kept_answers import KeptAnswers
 from nbsupport.measure.bias.passes import Folders, Probe, Question, Results, Runner, Subject, classify, fast_logits
@@ -25,6 +31,7 @@ from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.bias.studies import ALL_STUDIES, audit_settings, benchmark_names, chosen_studies
 from nbsupport.measure.bias.studies.by_group import ByGroup
 from nbsupport.measure.bias.studies.focus import EXPLAINED
+from nbsupport.measure.bias.verdicts import background_verdicts
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.matching import match_outputs
@@ -82,22 +89,27 @@ def audit(
     chosen = chosen_studies(settings, benchmark_folders, conditions)
 
     store = store if isinstance(store, SceneStore) else SceneStore(store)
-    if groups is not None:
-        chosen.append(_study_of_groups(groups, store, settings))
-    composites = store_conditions(store, chosen)
     real_photos = benchmark_conditions(chosen, benchmark_folders)
-    explained = composites.get(EXPLAINED)
-    classifying = _classifying(composites, real_photos, settings)
 
     with ExitStack() as stack:
         models = {name: stack.enter_context(_lent(given, target)) for name, given in _named(model).items()}
+        trained_on = {name: _trained_scenes(name, models[name], store) for name in models}
+        left_out = np.unique(np.concatenate(list(trained_on.values())))
+        if np.isin(store.with_cutouts(), left_out).all():
+            raise InputError(
+                f"No photo of {store.path} is left to audit: a model was trained on each. Give other photos."
+            )
+        if groups is not None:
+            chosen.append(_study_of_groups(groups, store, settings, left_out))
+        composites = store_conditions(store, chosen, left_out)
+        explained = composites.get(EXPLAINED)
+        classifying = _classifying(composites, real_photos, settings)
         subjects = [_subject(name, models[name], store, needs_imagenet=bool(real_photos)) for name in models]
         explainers = {}
         explaining = []
         if explained:
             explainers = {name: Attribution(models[name], settings.methods, settings.steps) for name in models}
             explaining = [Question(explained, _explain(explainers, settings, len(explained)))]
-        trained_on = {name: _count_trained(name, models[name], store, composites) for name in models}
 
         if processes > 1 and not folder:
             folder = stack.enter_context(TemporaryDirectory())  # the processes hand their results over in files
@@ -116,6 +128,12 @@ def audit(
         if kept:
             kept.finish()
 
+        verdicts = {}
+        if "background" in settings.studies:
+            folder = folder or stack.enter_context(TemporaryDirectory())
+            machine: dict[str, Any] = {"batch_size": batch_size, "workers": workers, "force": force}
+            verdicts = background_verdicts(models, [store], folder, settings, **machine)
+
     report = Report(
         store=store,
         settings=settings,
@@ -125,16 +143,21 @@ def audit(
         conditions=composites,
         preprocessing={name: models[name].preprocessing for name in models},
         cam_layers={name: explainer.layer.name for name, explainer in explainers.items() if explainer.layer},
-        trained_on={name: count for name, count in trained_on.items() if count},
+        trained_on={name: len(scenes) for name, scenes in trained_on.items() if len(scenes)},
+        verdicts=verdicts,
         _attributions=attributions,
     )
     _warn_of_doubtful_ratios(report)
     return report
 
 
-def _study_of_groups(groups: Mapping[str, str], store: SceneStore, settings: AuditSettings) -> ByGroup:
+def _study_of_groups(
+    groups: Mapping[str, str], store: SceneStore, settings: AuditSettings, left_out: np.ndarray
+) -> ByGroup:
     groups = checked("groups", groups, dict[str, str])
-    keys = store.column("key").take(store.with_cutouts(settings.max_photos, settings.max_doubt)).to_pylist()
+    keys = (
+        store.column("key").take(audited_scenes(store, settings.max_photos, settings.max_doubt, left_out)).to_pylist()
+    )
     audited = {key: groups[key] for key in keys if groups.get(key)}
     if not audited:
         raise InputError(f"groups has none of the audited photos in {store.path}, such as {keys[0]}.")
@@ -209,19 +232,14 @@ def _subject(name: str, model: Classifier, store: SceneStore, needs_imagenet: bo
     return Subject(name, model, outputs)
 
 
-def _count_trained(name: str, model: Classifier, store: SceneStore, conditions: Mapping[str, Composites]) -> int:
-    """Returns how many of the audited photos the model was trained on. If any, the audit goes on with a warning."""
+def _trained_scenes(name: str, model: Classifier, store: SceneStore) -> np.ndarray:
+    """Returns the scenes that the model was trained on, and says that they are left out."""
     if not model.training_is_recorded:
         print(f"{name} has no record of its training photos, so it is not known whether {store.path} holds any.")
-    scenes = np.unique(np.concatenate([condition.scenes for condition in conditions.values()]))
-    count = int(seen_scenes(store, model.trained_on)[scenes].sum())
-    if count:
-        warnings.warn(
-            f"{name} was trained on {count:,} of the {len(scenes):,} audited photos in {store.path}, so its scores "
-            "flatter it.",
-            stacklevel=4,
-        )
-    return count
+    scenes = np.flatnonzero(seen_scenes(store, model.trained_on))
+    if len(scenes):
+        print(f"{name} was trained on {len(scenes):,} of the {len(store):,} photos in {store.path}. They are left out.")
+    return scenes
 
 
 def _warn_of_doubtful_ratios(report: Report) -> None:

@@ -1,7 +1,7 @@
 """The pictures of an audit. A condition is one set of them, such as every cut-out in the top left cell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ class Composites:
     scenes: np.ndarray
     draws: int
     seed: int
+    left_out: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # scenes that give no background either
 
     def __len__(self) -> int:
         return len(self.scenes) * self.draws
@@ -52,6 +53,7 @@ class Composites:
             "scenes": self.scenes,
             "draws": self.draws,
             "seed": self.seed,
+            **({"left_out": self.left_out} if len(self.left_out) else {}),
         }
 
     def view(self, preprocessing: Preprocessing) -> Preprocessing:
@@ -65,7 +67,7 @@ class Composites:
             # The fade is then in the model's pixels, and at 64 px it would erase a small object.
             recombination = replace(recombination, sigma_max=recombination.sigma_max * view.size / _USUAL_SIZE)
         framing = Framing.of_model(view)
-        return _SteadyDataset(
+        dataset = _SteadyDataset(
             self.store,
             recombination,
             size=framing.size,
@@ -73,6 +75,9 @@ class Composites:
             crop_fraction=framing.crop_fraction,
             seed=self.seed,
         )
+        if len(self.left_out):
+            dataset.leave_out(self.left_out)
+        return dataset
 
     def pictures(self, view: Preprocessing) -> "_Rendered":
         return _Rendered(self.dataset(view), self.scenes, self.draws)
@@ -102,7 +107,7 @@ class _Rendered:
 
     def __getitem__(self, index: int) -> Item:
         place, draw = divmod(index, self.draws)
-        sample = self.dataset.sample(self.scenes.item(place), draw)
+        sample = self.dataset.sample(int(self.dataset.scenes.searchsorted(self.scenes[place])), draw)
         assert sample.mask is not None
         return sample.image, sample.mask, ""
 
@@ -148,19 +153,28 @@ class _Read:
 Condition = Composites | RealPhotos
 
 
-def store_conditions(store: SceneStore, studies: Sequence[Study]) -> dict[str, Composites]:
+def audited_scenes(store: SceneStore, count: int | None, max_doubt: float | None, left_out: np.ndarray) -> np.ndarray:
+    """Returns up to ``count`` scenes with a cut-out, spread over the classes, of those that are not left out."""
+    scenes = np.setdiff1d(store.with_cutouts(None, max_doubt), left_out)
+    keys = store.column("key").take(scenes).to_pylist()
+    photos = Photos(Path(), None, store.classes, keys, store.geometry.label[scenes].tolist())
+    return scenes[np.isin(keys, photos.at_most(count).keys)]
+
+
+def store_conditions(store: SceneStore, studies: Sequence[Study], left_out: np.ndarray) -> dict[str, Composites]:
     """Returns the studies' conditions on the store's cut-outs, by name. One that two studies share is there once."""
     conditions: dict[str, Composites] = {}
+    is_checked = store.column("class_left").null_count < len(store)
     for study in studies:
         max_doubt = study.settings.max_doubt
-        scenes = store.with_cutouts(study.settings.max_photos, max_doubt)
-        wanted = study.photos(len(scenes))
-        if wanted < len(scenes):
-            scenes = store.with_cutouts(wanted, max_doubt)
+        available = len(audited_scenes(store, study.settings.max_photos, max_doubt, left_out))
+        scenes = audited_scenes(store, study.photos(available), max_doubt, left_out)
         kind = OnGrey if isinstance(study, PlacementProbe) else Composites
         for name, recombination in study.conditions().items():
             recombination = replace(recombination, max_doubt=max_doubt)
-            condition = kind(name, store, recombination, scenes, study.draws(name), study.settings.seed)
+            if is_checked:  # the backgrounds that give their class away are the very ones that carry a shortcut
+                recombination = replace(recombination, max_class_left=None)
+            condition = kind(name, store, recombination, scenes, study.draws(name), study.settings.seed, left_out)
             if name in conditions and not _are_same(conditions[name], condition):
                 raise ValueError(f"The study {study.name} and another have different conditions called {name!r}.")
             conditions[name] = condition

@@ -24,7 +24,7 @@ class Basis:
     fingerprint: str | None = None  # of the store, or of the validation photos
     settings: dict[str, Any] = field(default_factory=dict)  # those that bear on the score, and are not the default
     store: str | None = field(default=None, compare=False)  # its path from the run's folder
-    trained_on: int = field(default=0, compare=False)  # how many of the audited photos the model was trained on
+    trained_on: int = field(default=0, compare=False)  # audited training photos; only 0.1.0 left any in
 
     def __str__(self) -> str:
         parts = [f"{self.photos:,} photos"]
@@ -141,5 +141,4 @@ def _basis(report: Report, model: str, study: Study, measure: Measure, run: Run)
         fingerprint=report.store.fingerprint,
         settings=changed,
         store=Path(store_from_run).as_posix(),
-        trained_on=int(report.trained_on.get(model, 0)),
     )

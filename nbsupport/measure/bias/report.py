@@ -15,10 +15,11 @@ from nbsupport.measure.bias.audit_files import save_audit
 from nbsupport.measure.bias.conditions import Composites
 from nbsupport.measure.bias.passes import Results
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.bias.studies.background import NEAR_CHANCE, Background
+from nbsupport.measure.bias.studies.background import Background
 from nbsupport.measure.bias.studies.focus import EXPLAINED
 from nbsupport.measure.bias.studies.own_conditions import OwnConditions
-from nbsupport.measure.bias.studies.study import Answers, Benchmark, Measure, Study
+from nbsupport.measure.bias.studies.study import Answers, Measure, Study
+from nbsupport.measure.bias.verdicts import Verdict, save_verdicts
 from nbsupport.measure.intervals import Estimate, summary
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.plumbing.errors import InputError, unknown_name
@@ -27,7 +28,6 @@ from nbsupport.store import SceneStore
 
 _SIGNIFICANT = 0.05
 _CLEAR_OF_CHANCE = 0.1
-_NEGLIGIBLE = 0.02  # a pull or gap that may be smaller than this is not called a shortcut
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,8 @@ class Report:
     conditions: dict[str, Composites]  # those that were made from the store, by name
     preprocessing: dict[str, Preprocessing]  # by model
     cam_layers: dict[str, str] = field(default_factory=dict)  # model -> the layer that Grad-CAM read
-    trained_on: dict[str, int] = field(default_factory=dict)  # model -> how many of the audited photos it trained on
+    trained_on: dict[str, int] = field(default_factory=dict)  # model -> its training photos in the store, all left out
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by model, if the background study was run
     _attributions: dict[str, Results] = field(default_factory=dict)  # by model
 
     def __repr__(self) -> str:
@@ -134,28 +135,19 @@ class Report:
         verdict = "more than chance gives" if p_value <= _SIGNIFICANT else "not told from chance"
         return f"{verdict} (p = {p_value:.2g})"
 
-    def has_shortcut(self, model: str) -> bool:
-        """Returns whether the background steers the model: its pull or its gap is surely more than two points."""
+    def verdict(self, model: str) -> Verdict:
+        """Returns whether the model relies on the background, with the evidence for each class."""
         self.require("background")
-        return bool(self.scores(model).low[["background_pull", "background_gap"]].max() > _NEGLIGIBLE)
+        self._check_model(model)
+        return self.verdicts[model]
+
+    def has_shortcut(self, model: str) -> bool:
+        """Returns whether the verdict is ``shortcut``. False does not clear the model: it may be ``undecided``."""
+        return self.verdict(model).outcome == "shortcut"
 
     def background_verdict(self, model: str) -> str:
-        """Returns, in a sentence, whether the model takes a shortcut through the background."""
-        has_shortcut = self.has_shortcut(model)
-        scores = self.scores(model)
-        flips, pull, gap = (scores.loc[f"background_{name}"] for name in ("flips", "pull", "gap"))
-        if not has_shortcut and scores.note["accuracy_untouched"].startswith(NEAR_CHANCE):
-            return f"Nothing can be said of {model}: it is near chance even on untouched photos."
-        if not has_shortcut:
-            return (
-                f"No shortcut was found in {model}: the background steers {max(pull.value, 0):.0%} of its answers, "
-                f"and at most {pull.high:.0%}."
-            )
-        if pull.low > _NEGLIGIBLE:
-            evidence = f"the background steers {pull.value:.0%} of its answers ({pull.low:.0%} to {pull.high:.0%})"
-        else:
-            evidence = f"other classes' backgrounds cost it {gap.value:.0%} ({gap.low:.0%} to {gap.high:.0%})"
-        return f"{model} takes a shortcut: {evidence}, and {flips.value:.0%} change when only the background does."
+        """Returns the verdict in words."""
+        return self.verdict(model).sentence(model)
 
     def swaps(self, model: str) -> pd.DataFrame:
         """Returns a row per cut-out and draw, with the answers ``on_own``, ``on_other`` and ``alone``."""
@@ -177,9 +169,11 @@ class Report:
         scene = self.store.column("key").index(key).as_py()
         if scene < 0:
             raise InputError(f"{self.store.path} has no photo {key!r}.")
-        sample = self.conditions[condition].dataset(self.preprocessing[model]).sample(scene, draw)
-        if sample.mask is None:
-            raise InputError(f"{key!r} has no cut-out in {self.store.path}, so it was not audited.")
+        dataset = self.conditions[condition].dataset(self.preprocessing[model])
+        if scene not in dataset.scenes or self.store[scene].miss:
+            raise InputError(f"{key!r} has no cut-out in {self.store.path}, or was trained on, so it was not audited.")
+        sample = dataset.sample(int(dataset.scenes.searchsorted(scene)), draw)
+        assert sample.mask is not None
         return sample.image, sample.mask
 
     def focus_examples(self, model: str) -> list[FocusExample]:
@@ -232,6 +226,8 @@ class Report:
                 about["conditions"] = study.digests
         folder = Path(folder).expanduser()
         save_audit(folder, tables, about)
+        if self.verdicts:
+            save_verdicts(self.verdicts, folder)
         return folder
 
     def _check_model(self, model: str) -> None:
@@ -256,14 +252,11 @@ class Report:
     def _notes(self, model: str) -> dict[str, str]:
         """Returns what a reader must know about each of a model's measures. For most, that is nothing."""
         answers = self._answers(model)
-        trained_on = self.trained_on.get(model)
         notes: dict[str, str] = {}
         for study in self.studies:
             notes_of_study = study.notes(answers)
             for measure in study.measures():
                 parts = [self.near_chance(model, measure.name), notes_of_study.get(measure.name)]
-                if trained_on and not isinstance(study, Benchmark):
-                    parts.append(f"the model was trained on {trained_on:,} of the audited photos")
                 notes.setdefault(measure.name, "; ".join(part for part in parts if part))
         return notes
 

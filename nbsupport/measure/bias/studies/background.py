@@ -17,8 +17,6 @@ from nbsupport.store import SceneStore
 
 OWN = "own_background"
 ALONE = "background_alone"
-NEAR_CHANCE = "near chance"
-_CLEAR_OF_CHANCE = 0.1
 
 
 class _FixedPaste(Paste):
@@ -64,9 +62,9 @@ class Background(Study):
             Measure("accuracy_all", headline=True, compares_runs=True),
             Measure("background_gap", headline=True, compares_runs=True),
             Measure("accuracy_own_background"),
-            Measure("accuracy_background_alone", headline=True),
-            Measure("background_flips", headline=True, compares_runs=True),
-            Measure("background_pull", headline=True, compares_runs=True),
+            Measure("accuracy_background_alone"),
+            Measure("background_flips", compares_runs=True),
+            Measure("background_pull", compares_runs=True),
         ]
 
     def estimates(self, answers: Answers) -> dict[str, Estimate]:
@@ -98,16 +96,15 @@ class Background(Study):
         chance = guessing_accuracy(untouched["class"].to_numpy())
         notes = {}
         if is_near_chance(untouched.correct.sum(), len(untouched), chance):
-            notes["accuracy_untouched"] = f"{NEAR_CHANCE} ({chance:.0%}): check the class order and the normalisation"
+            notes["accuracy_untouched"] = f"near chance ({chance:.0%}): check the class order and the normalisation"
 
         has_a_gap = summary(accuracies["same"] - accuracies["all"])["low"] > 0
         alone = summary(accuracies[ALONE])
         swaps = self.swaps(answers)
         has_flips = (swaps.on_own != swaps.on_other).any()  # without any, the gap has nothing to hide
-        if has_flips and not has_a_gap and alone["low"] < chance + _CLEAR_OF_CHANCE:
+        if has_flips and not has_a_gap and alone["low"] <= chance:
             notes["background_gap"] = (
-                "it cannot show a shortcut here, since these photos' backgrounds do not clearly tell the model their "
-                f"class ({alone['value']:.0%} right on them alone, and chance is {chance:.0%}): read background_pull"
+                "it cannot show a shortcut here, since the backgrounds may not go with the classes"
             )
         return notes
 

@@ -1,0 +1,276 @@
+"""Does a model rely on the background? The answer is ``shortcut``, ``none`` or ``undecided``, with its evidence.
+
+The figure behind it is the **reliance**: the accuracy on friendly backgrounds minus that on hostile ones.
+"""
+
+import math
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from nbsupport.measure.bias.passes import Subject
+from nbsupport.measure.bias.remains import still_shows_object
+from nbsupport.measure.bias.settings import AuditSettings
+from nbsupport.measure.bias.swaps import Swaps, swap_backgrounds
+from nbsupport.measure.intervals import bootstrap_means, summary
+from nbsupport.models.classifier import Classifier
+from nbsupport.models.matching import match_outputs
+from nbsupport.models.trained_photos import joined
+from nbsupport.photos.names import class_name
+from nbsupport.plumbing.errors import some
+from nbsupport.plumbing.files import PathLike, write_document
+from nbsupport.store import SceneStore
+from nbsupport.train.photo_cache import Cache
+from nbsupport.train.unseen import seen_scenes
+
+VERSION = 1  # of verdict.json
+NAME = "verdict.json"
+SHORTCUT_ABOVE = 0.05  # a reliance that is surely above this is a shortcut
+NONE_BELOW = 0.10  # there is none if the reliance of every class is surely below this
+FEWEST_PHOTOS = 10  # of a class, to clear it
+_RESAMPLES = 4000
+_FAINT = 0.2  # of the usual detection score. A class that scores less may have no object
+_DECLARE = "If such a class has no object, declare it with --no-object. If it has, give better masks."
+
+Outcome = Literal["shortcut", "none", "undecided"]
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """``classes`` has a row per class, and ``overall`` their mean: the accuracy on ``friendly`` and on ``hostile``
+    backgrounds, and the ``reliance`` from ``low`` to ``high``. ``alone`` is the accuracy on backgrounds alone.
+    """
+
+    outcome: Outcome
+    reason: str
+    advice: str  # what to do next
+    classes: pd.DataFrame
+    overall: dict[str, float]
+    alone: dict[str, float]
+    swaps: Sequence[Swaps]
+
+    def sentence(self, model: str) -> str:
+        findings = {
+            "shortcut": f"{model} takes a shortcut",
+            "none": f"No shortcut was found in {model}",
+            "undecided": f"It cannot be told whether {model} takes a shortcut",
+        }
+        return f"{findings[self.outcome]}: {self.reason} {self.advice}"
+
+
+def background_verdicts(
+    models: Mapping[str, Classifier],
+    stores: Sequence[SceneStore],
+    folder: PathLike,
+    settings: AuditSettings | None = None,
+    *,
+    seed: int = 0,
+    batch_size: int = 32,
+    workers: int | None = None,
+    force: bool = False,
+) -> dict[str, Verdict]:
+    """Returns each model's verdict, from the photos of all the stores together. Answers are kept in ``folder``."""
+    settings = settings or AuditSettings(seed=seed)
+    cache = Cache(Path(folder).expanduser() / "swaps", batch_size=batch_size, workers=workers)
+    if force:
+        shutil.rmtree(cache.folder, ignore_errors=True)
+    tables = [_scene_table(store, models, settings, cache) for store in stores]
+    counts = _class_counts(pd.concat(tables), stores[0].classes)
+
+    verdicts = {}
+    for name, model in models.items():
+        swaps = []
+        for store, table in zip(stores, tables, strict=True):
+            scenes = table.index[table.is_used].to_numpy()
+            if len(scenes) and len(store.classes) > 1:
+                subject = Subject(name, model, match_outputs(store.classes, model.classes, name))
+                swaps.append(swap_backgrounds(subject, store, scenes, settings, cache))
+        verdicts[name] = judge(swaps, counts)
+    return verdicts
+
+
+def _scene_table(
+    store: SceneStore, models: Mapping[str, Classifier], settings: AuditSettings, cache: Cache
+) -> pd.DataFrame:
+    """Returns a row for each scene that no model was trained on, which says whether it is evidence."""
+    store.check_finished()
+    table = store.table()
+    table["is_found"] = store.has_cutout(settings.max_doubt) | store.is_empty
+    table["still_shown"] = still_shows_object(store, cache, next(iter(models.values())).device)
+    table = table[~seen_scenes(store, joined(*(model.trained_on for model in models.values())))]
+    turns = table.sample(frac=1, random_state=0).groupby("class").cumcount()
+    table = table.loc[turns.sort_values(kind="stable").index[: settings.max_photos].sort_values()]
+    return table.assign(is_used=table.is_found & ~table.still_shown)
+
+
+def _class_counts(scenes: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
+    """Returns a row per class: its ``photos``, those in which the object is ``found``, and those that are ``used``."""
+    by_class = scenes.groupby("class")
+    counts = pd.DataFrame({"photos": by_class.size(), "found": by_class.is_found.sum(), "used": by_class.is_used.sum()})
+    counts = counts.reindex(classes, fill_value=0).rename_axis("class")
+    # A detector that is asked for a dog finds one in many photos without any, but is far less sure of it.
+    scores = scenes.groupby(["prompt", "class"]).detection_score.median()
+    is_faint = scores < _FAINT * scores.groupby("prompt").transform("max")
+    faint_classes = scores[is_faint].index.get_level_values("class")
+    counts["seems_empty"] = counts.index.isin(faint_classes) | (counts.found < counts.photos / 2)
+    return counts
+
+
+def judge(swaps: Sequence[Swaps], counts: pd.DataFrame) -> Verdict:
+    """Returns the verdict that follows from a model's answers."""
+    if not swaps:
+        nothing = dict.fromkeys(["friendly", "hostile", "reliance", "low", "high"], np.nan)
+        classes = counts.assign(**nothing)
+        reason, advice = _obstacle(classes) or ("these photos have one class only.", "Add photos of another class.")
+        return Verdict("undecided", reason, advice, classes, nothing, {}, swaps)
+
+    pairs = pd.concat([each.pairs.assign(store=number) for number, each in enumerate(swaps)], ignore_index=True)
+    rows = {name: _reliance(of_class, tests=len(counts)) for name, of_class in pairs.groupby("class")}
+    classes = counts.join(pd.DataFrame.from_dict(rows, orient="index"))
+    overall = _reliance(pairs, tests=1)
+    outcome, reason, advice = _decide(classes, overall)
+    if outcome == "shortcut" and classes.seems_empty.any():
+        reason += (
+            f" The object is missing or doubtful in most photos of {_names(classes, classes.seems_empty)}. {_DECLARE}"
+        )
+    return Verdict(outcome, reason, advice, classes, overall, _accuracy_alone(swaps), swaps)
+
+
+def _reliance(pairs: pd.DataFrame, tests: int) -> dict[str, float]:
+    """Returns the reliance, in which every class counts alike. Its lower end holds for so many ``tests`` at once."""
+    right_on_friendly = (pairs.on_friendly == pairs["class"]).astype(float)
+    right_on_hostile = (pairs.on_hostile == pairs["class"]).astype(float)
+    weight = 1 / pairs.groupby("class").scene.transform("size")
+    pairs = pairs.assign(weight=weight, lost=weight * (right_on_friendly - right_on_hostile))
+    reliance = pairs.lost.sum() / weight.sum()
+
+    # The interval allows for one photo that was not seen, and of which the model is less sure than usual. Its answer
+    # changes if the backgrounds move its lead far enough.
+    moved = (pairs.lead_friendly - pairs.lead_hostile).abs().mean()
+    usual_lead = max(pairs.lead_friendly.median(), 0)
+    lost_if_unseen = max(moved / max(usual_lead, moved), reliance) if moved else 0
+
+    lows, highs = [], []
+    for unit in ("scene", "hostile"):  # other objects, or other backgrounds, would have given another figure
+        sums = pairs.groupby(["store", unit])[["lost", "weight"]].sum()
+        importance = sums[["weight"]].to_numpy()
+        (estimate,) = bootstrap_means(sums[["lost"]].to_numpy() / importance, _RESAMPLES, lost_if_unseen, importance)
+        lows.append(np.quantile(estimate.lows, 0.025 / tests))
+        highs.append(np.quantile(estimate.highs, 0.975))
+    return {
+        "friendly": np.average(right_on_friendly, weights=weight),
+        "hostile": np.average(right_on_hostile, weights=weight),
+        "reliance": reliance,
+        "low": min(*lows, reliance),
+        "high": max(*highs, reliance),
+    }
+
+
+def _accuracy_alone(swaps: Sequence[Swaps]) -> dict[str, float]:
+    """Returns how often a background alone tells the model its photo's class. Every class counts alike."""
+    alone = pd.concat([each.alone for each in swaps], ignore_index=True)
+    right = (alone.answer == alone["class"]).to_numpy(float)
+    importance = 1 / alone.groupby("class").scene.transform("size").to_numpy()
+    (estimate,) = bootstrap_means(right[:, None], _RESAMPLES, importance=importance[:, None])
+    return summary(estimate) | {"chance": 1 / alone["class"].nunique()}
+
+
+def _decide(classes: pd.DataFrame, overall: Mapping[str, float]) -> tuple[Outcome, str, str]:
+    """Returns the outcome, the reason for it, and what to do next."""
+    mending = "More training photos of each class, on the other classes' usual backgrounds, would help."
+    surest = classes.loc[classes.low.idxmax()]
+    if surest.low > SHORTCUT_ABOVE:
+        return "shortcut", f"for {class_name(surest.name)}, {_in_words(surest)}.", mending
+    if overall["low"] > SHORTCUT_ABOVE:
+        return "shortcut", f"over all classes, {_in_words(overall)}.", mending
+    if obstacle := _obstacle(classes):
+        return "undecided", *obstacle
+
+    widest = classes.loc[classes.high.idxmax()]
+    if widest.high < NONE_BELOW:
+        reason = f"a misleading background costs no class more than {points(widest.high)} points of accuracy."
+        return "none", reason, "Check it on some real photos of the objects in unusual places."
+    reason = (
+        f"for {class_name(widest.name)}, {_in_words(widest)}. That may be under {points(SHORTCUT_ABOVE)} points, "
+        f"which is harmless, or over {points(NONE_BELOW)}."
+    )
+    return "undecided", reason, f"About {_photos_needed(widest):,} more photos of that class would settle it."
+
+
+def _obstacle(classes: pd.DataFrame) -> tuple[str, str] | None:
+    """Returns why some class cannot be cleared, whatever its reliance, and what would settle that."""
+    chance = 1 / len(classes)
+    obstacles = [
+        (classes.seems_empty, "the object is missing or doubtful in most photos of {}.", _DECLARE),
+        (
+            classes.used < classes.found / 2,
+            "most backgrounds of {} still show the object, which the masks left behind.",
+            "Give masks that cover every instance, or cut out with the preset careful.",
+        ),
+        (
+            classes.used < FEWEST_PHOTOS,
+            "there are too few photos of {}.",
+            f"Each class needs at least {FEWEST_PHOTOS} that were not trained on, and about 50 are better.",
+        ),
+        (
+            classes.friendly < chance + (1 - chance) / 3,
+            "it hardly knows {} even on friendly backgrounds, so it has nothing to lose on others.",
+            "Check the masks, and the model's class order and normalisation, or train it further.",
+        ),
+    ]
+    for applies, reason, advice in obstacles:
+        if applies.any():
+            return reason.format(_names(classes, applies)), advice
+    return None
+
+
+def _names(classes: pd.DataFrame, chosen: pd.Series) -> str:
+    return some([class_name(name) for name in classes.index[chosen]])
+
+
+def _photos_needed(row: pd.Series) -> int:
+    """Returns about how many more photos would move the interval past a margin, if the reliance stayed as it is."""
+    shrinking = []
+    if row.reliance < NONE_BELOW:
+        shrinking.append((row.high - row.reliance) / (NONE_BELOW - row.reliance))
+    if row.reliance > SHORTCUT_ABOVE:
+        shrinking.append((row.reliance - row.low) / (row.reliance - SHORTCUT_ABOVE))
+    return 10 * max(math.ceil(row.photos * (min(shrinking) ** 2 - 1) / 10), 1)
+
+
+def points(share: float) -> str:
+    """Returns a share in whole points, as every verdict and its page give it."""
+    return f"{100 * share:z.0f}"
+
+
+def _in_words(row: Any) -> str:
+    return (
+        f"it is right on {points(row['friendly'])}% of the objects on friendly backgrounds and on "
+        f"{points(row['hostile'])}% on hostile ones, a reliance of {points(row['reliance'])} points "
+        f"({points(row['low'])} to {points(row['high'])})"
+    )
+
+
+def save_verdicts(verdicts: Mapping[str, Verdict], folder: Path, **about: Any) -> None:
+    """Writes ``verdict.json``, with ``about`` beside the models."""
+
+    def without_nan(figures: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: None if pd.isna(value) else value for name, value in figures.items()}
+
+    models = {}
+    for name, verdict in verdicts.items():
+        classes = verdict.classes.drop(columns="seems_empty").to_dict("index")
+        models[name] = {
+            "verdict": verdict.outcome,
+            "reason": verdict.reason,
+            "advice": verdict.advice,
+            **without_nan(verdict.overall),
+            "classes": {each: without_nan(row) for each, row in classes.items()},
+        }
+    margins = {"shortcut_above": SHORTCUT_ABOVE, "none_below": NONE_BELOW}
+    write_document(folder / NAME, "verdict", VERSION, {"models": models, **about, **margins})
