@@ -128,7 +128,6 @@ def main() -> None:
             rows.append({**asdict(world), "model": name, "gap": gaps[world.classes][name], "verdict": outcome})
 
     table = pd.DataFrame(rows)
-    table.to_pickle("/tmp/runs/vb.pkl")
     is_fair = table.model.str.startswith("fair")
     table["truth"] = np.select([is_fair, table.gap >= 0.1], ["fair", "gap of 10 points or more"], "smaller gap")
     usual = table.query("photos == 300 and ratio == 1")

@@ -114,7 +114,8 @@ def test_fetch_knows_each_presets_weights():
 
     assert names("paper/03_imagenet_training.yaml") == set()
     assert names("demo/03_imagenet_training.yaml", model="resnet18", pretrained=True) == {"resnet18"}
-    assert names("demo") == {"google/owlvit-base-patch32", "facebook/sam2.1-hiera-tiny", "resnet18.a1_in1k"}
+    cutting = {"google/owlvit-base-patch32", "facebook/sam2.1-hiera-tiny"}
+    assert names("demo") == cutting | {"resnet18.a1_in1k", "vit_small_patch14_reg4_dinov2.lvd142m"}
     assert {"lama", "stabilityai/stable-diffusion-xl-base-1.0", "IDEA-Research/grounding-dino-tiny"} <= names(
         "paper/01_segmentation.yaml", "paper/02_recombination_ablations.tiny.yaml"
     )
@@ -123,7 +124,7 @@ def test_fetch_knows_each_presets_weights():
 def test_fetch_goes_on_past_weights_that_cannot_be_had(tmp_path, capsys):
     models = f"{{a: {tmp_path}/a.safetensors, b: {tmp_path}/b.safetensors}}"
     assert main(["fetch", str(ROOT / "params/demo/07_bias_studies.yaml"), "-p", "models", models]) == 1
-    assert re.search("2 of 2 could not be fetched.*a.safetensors.*b.safetensors", capsys.readouterr().err, re.S)
+    assert re.search("2 of 3 could not be fetched.*a.safetensors.*b.safetensors", capsys.readouterr().err, re.S)
 
 
 @pytest.mark.slow

@@ -175,14 +175,15 @@ def test_an_interrupted_audit_continues_and_other_weights_are_measured_anew(plan
     ):
         run(Counting(), folder=tmp_path)
     pd.testing.assert_frame_equal(run(resumed := Counting(), folder=tmp_path), run(Counting()))
-    assert resumed.seen == 27
+    for_the_verdict = 9 * (2 + 2 * 4)
+    assert resumed.seen == 27 + for_the_verdict
     next(tmp_path.rglob("same-*/0.safetensors")).write_bytes(b"damaged")
     run(mended := Counting(), folder=tmp_path)
     other = Counting()
     other.layers[0].bias.data += 1
     run(other, folder=tmp_path)
     run(forced := Counting(), folder=tmp_path, force=True)
-    assert (mended.seen, other.seen, forced.seen) == (9, 54, 54)
+    assert (mended.seen, other.seen, forced.seen) == (9 + for_the_verdict, 54 + for_the_verdict, 54 + for_the_verdict)
 
 
 def test_workers_change_nothing_and_the_model_is_left_as_it_was(planted):

@@ -96,7 +96,7 @@ def test_16_bits_change_no_answer_and_no_cam_and_float32_can_be_asked_for(audite
     fast = audited(rounded := Colours(), "bfloat16")
     assert asked.fast_pictures == 0
     # The check; the first look; five conditions; and for the focus, the answer and two steps.
-    assert rounded.fast_pictures == 4 + 6 + 5 * 6 + 6 * (1 + 2)
+    assert rounded.fast_pictures == 4 + 6 + 5 * 6 + 6 * (1 + 2) + (4 + 6 * 10)  # and the verdict, with its check
     assert fast.predictions.prediction.equals(exact.predictions.prediction)
     is_cam = exact.focus.method != "integrated_gradients"
     pd.testing.assert_frame_equal(fast.focus[is_cam], exact.focus[is_cam], check_exact=True)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -123,13 +122,3 @@ def test_the_report_marks_scores_that_were_measured_differently(store, runs, tmp
     keep_scores(audited(store, ["foraug"], **change), tmp_path, "mine")
     cautions = table(tmp_path, "ours-mine").cells.set_index(["row", "column"]).caution
     assert said in cautions["background_gap", "foraug"] and not cautions["accuracy", "foraug"]
-
-
-def test_an_audit_of_training_photos_says_so_everywhere(store, runs, tmp_path):
-    report = replace(audited(store), trained_on={"plain": 5, "foraug": 0})
-    said = report.table.note.str.contains("trained on 5 of the audited photos")
-    assert said.equals(report.table.model == "plain")
-    folder = report.save(tmp_path / "audit")
-    assert json.loads((folder / "audit.json").read_text())["trained_on"] == {"plain": 5}
-    keep_scores(report, tmp_path, "mine")
-    assert "trained on 5 of the audited photos" in as_markdown([table(tmp_path, "ours-mine")])

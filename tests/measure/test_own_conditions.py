@@ -113,10 +113,9 @@ def test_a_condition_that_makes_no_sense_is_refused(planted, conditions, message
 def test_any_other_name_works_in_tables_files_and_kept_scores(planted, tmp_path, capsys):
     conditions = dict.fromkeys(ODD_NAMES, recoloured(1))
     folder = tmp_path / "audit"
-    report = replace(audited(planted, conditions, folder=folder), trained_on={"plain": 1})
+    report = audited(planted, conditions, folder=folder)
     drops = [f"drop_{name}" for name in ODD_NAMES]
     assert report.overview().plain[drops].str.startswith("100.0 (").all()
-    assert report.table.note.str.contains("trained on 1 ").all()
     assert len(list(folder.glob("results/*/0.safetensors"))) == len(list(tmp_path.rglob("*.safetensors"))) == 10
     audited(planted, conditions, folder=folder)
     assert "Reusing all 120 answers" in capsys.readouterr().out

@@ -309,7 +309,8 @@ def test_inference_in_sixteen_bits(sixteen_bits, on_both, train, world, world_st
         torch.manual_seed(0)
         model = LLB(load_classifier(run.folder), **BRANCH)
         how = {"max_photos": 3, "methods": ["integrated_gradients"], "steps": 2, "resamples": 100, "workers": 0}
-        report = audit(run.folder, world_store, ["background", "focus"], device=device, **how)
+        unseen = build_store(world_val, folder / "val", masks=world / "masks")
+        report = audit(run.folder, unseen, ["background", "focus"], device=device, **how)
         centroids = class_centroids(moved(model, device), world_val, folder)
         return list(report.predictions.confidence), list(report.focus.focus), centroids.vectors
 

@@ -13,7 +13,7 @@ import torch
 from torch.testing import assert_close
 from vits import BRANCH, tiny_vit
 
-from nbsupport import LLB, InputError, Recombination, audit, load_classifier, open_photos
+from nbsupport import LLB, InputError, Recombination, audit, build_store, load_classifier, open_photos
 from nbsupport.llb import get_branches
 from nbsupport.measure import ObjectIndex, llb_table, score_llb
 from nbsupport.measure.latent.llb_scores import gains
@@ -260,11 +260,14 @@ def test_the_scores_are_those_of_the_saved_model(train, world_val, tmp_path):
     assert row.mixture == pytest.approx(100 * run.accuracy)
 
 
-def test_an_llb_model_trains_with_foraug_and_is_audited_like_any_other(world_store, world_val, tmp_path):
+def test_an_llb_model_trains_with_foraug_and_is_audited_like_any_other(world, world_store, world_val, tmp_path):
     model, recipe = LLB(tiny_vit(world_store.classes), **BRANCH), get_recipe("llb", **QUICK)
     run = train_classifier(model, world_store, world_val, Recombination(), recipe, tmp_path / "run")
     assert run.settings["recombination"]["originals"] == "cos"
-    report = audit({"llb": run.folder}, world_store, ["background", "focus"], max_photos=6, steps=2, resamples=100)
+    with pytest.raises(InputError, match="left to audit"):
+        audit(run.folder, world_store)
+    unseen = build_store(world_val, tmp_path / "val", masks=world / "masks")
+    report = audit({"llb": run.folder}, unseen, ["background", "focus"], max_photos=6, steps=2, resamples=100)
     measured = report.table.set_index("measure").value
     assert measured[["background_gap", "focus_grad_cam", "focus_integrated_gradients"]].notna().all()
 

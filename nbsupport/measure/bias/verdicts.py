@@ -31,10 +31,13 @@ from nbsupport.train.unseen import seen_scenes
 VERSION = 1  # of verdict.json
 NAME = "verdict.json"
 SHORTCUT_ABOVE = 0.05  # a reliance that is surely above this is a shortcut
+POOR_MASKS = 1 / 3  # if more backgrounds still show the object, some that do were overlooked
+SHORTCUT_WITH_POOR_MASKS = 0.20
 NONE_BELOW = 0.10  # there is none if the reliance of every class is surely below this
 FEWEST_PHOTOS = 10  # of a class, to clear it
 _RESAMPLES = 4000
 _FAINT = 0.2  # of the usual detection score. A class that scores less may have no object
+_BETTER_MASKS = "Give masks that cover every instance, or cut out with the preset careful."
 _DECLARE = "If such a class has no object, declare it with --no-object. If it has, give better masks."
 
 Outcome = Literal["shortcut", "none", "undecided"]
@@ -134,7 +137,7 @@ def judge(swaps: Sequence[Swaps], counts: pd.DataFrame) -> Verdict:
     classes = counts.join(pd.DataFrame.from_dict(rows, orient="index"))
     overall = _reliance(pairs, tests=1)
     outcome, reason, advice = _decide(classes, overall)
-    if outcome == "shortcut" and classes.seems_empty.any():
+    if classes.seems_empty.any() and advice != _DECLARE:
         reason += (
             f" The object is missing or doubtful in most photos of {_names(classes, classes.seems_empty)}. {_DECLARE}"
         )
@@ -183,17 +186,22 @@ def _accuracy_alone(swaps: Sequence[Swaps]) -> dict[str, float]:
 def _decide(classes: pd.DataFrame, overall: Mapping[str, float]) -> tuple[Outcome, str, str]:
     """Returns the outcome, the reason for it, and what to do next."""
     mending = "More training photos of each class, on the other classes' usual backgrounds, would help."
+    still_shown = 1 - classes.used.sum() / classes.found.sum()
+    margin = SHORTCUT_WITH_POOR_MASKS if still_shown > POOR_MASKS else SHORTCUT_ABOVE
     surest = classes.loc[classes.low.idxmax()]
-    if surest.low > SHORTCUT_ABOVE:
+    if surest.low > margin:
         return "shortcut", f"for {class_name(surest.name)}, {_in_words(surest)}.", mending
-    if overall["low"] > SHORTCUT_ABOVE:
+    if overall["low"] > margin:
         return "shortcut", f"over all classes, {_in_words(overall)}.", mending
+    if still_shown > POOR_MASKS and classes.high.max() >= NONE_BELOW:
+        reason = f"{still_shown:.0%} of the backgrounds still show the object, which the masks left behind."
+        return "undecided", reason, _BETTER_MASKS
     if obstacle := _obstacle(classes):
         return "undecided", *obstacle
 
     widest = classes.loc[classes.high.idxmax()]
     if widest.high < NONE_BELOW:
-        reason = f"a misleading background costs no class more than {points(widest.high)} points of accuracy."
+        reason = f"in no class does a misleading background turn more than {points(widest.high)}% of the answers wrong."
         return "none", reason, "Check it on some real photos of the objects in unusual places."
     reason = (
         f"for {class_name(widest.name)}, {_in_words(widest)}. That may be under {points(SHORTCUT_ABOVE)} points, "
@@ -210,7 +218,7 @@ def _obstacle(classes: pd.DataFrame) -> tuple[str, str] | None:
         (
             classes.used < classes.found / 2,
             "most backgrounds of {} still show the object, which the masks left behind.",
-            "Give masks that cover every instance, or cut out with the preset careful.",
+            _BETTER_MASKS,
         ),
         (
             classes.used < FEWEST_PHOTOS,
@@ -250,9 +258,9 @@ def points(share: float) -> str:
 
 def _in_words(row: Any) -> str:
     return (
-        f"it is right on {points(row['friendly'])}% of the objects on friendly backgrounds and on "
-        f"{points(row['hostile'])}% on hostile ones, a reliance of {points(row['reliance'])} points "
-        f"({points(row['low'])} to {points(row['high'])})"
+        f"it is right on {points(row['friendly'])}% of the objects on backgrounds that it links with their class, and "
+        f"on {points(row['hostile'])}% on those that it links with another: a reliance of {points(row['reliance'])} "
+        f"points ({points(row['low'])} to {points(row['high'])})"
     )
 
 
