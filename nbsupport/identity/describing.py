@@ -25,6 +25,16 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 AS_BUILT = "_nbsupport_as_built"  # where a network keeps the package's note of its layers
 _MODULE_STATE = {*vars(nn.Module()), "_compiled_call_impl", AS_BUILT}  # the rest is what PyTorch keeps in every layer
 
+# A function of the package counts by its name alone, so that it can move. Stored results know these by a longer one.
+_STORED_NAMES = {
+    "on_its_own_background": "measure.bias.studies.background.on_its_own_background",
+    "without_the_object": "measure.bias.studies.background.without_the_object",
+    "load_classifier": "models.loading.load_classifier",
+    "open_photos": "photos.layouts.open_photos",
+    "get_recipe": "train.recipes.get_recipe",
+    "project_path": "runs.project.project_path",
+}
+
 
 class Describer:
     """``describe(value)`` gives the JSON. An object with the method ``identity_parts`` is described by what that gives.
@@ -158,7 +168,7 @@ class Describer:
         if file := self._file_read_by(function):
             return self._describe_unknown(f"{file} (read it into a variable, outside {function.__name__})")
         if not is_users(function):
-            name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+            name = _library_name(function)
             # One that a library made or wrapped for the user holds what they gave it.
             return {"name": name, "code": digest(self.describe(enclosed))} if enclosed else name
         names = names_used(function)
@@ -175,6 +185,14 @@ class Describer:
         else:  # such as np.load under another name
             file = "a file" if hidden_inputs.READERS.fullmatch(function.__name__) else None
         return file if file and not hidden_inputs.only_sets_up(self._open) else None
+
+
+def _library_name(function: FunctionType) -> str:
+    module = str(function.__globals__.get("__name__"))
+    name = function.__code__.co_qualname
+    if module.partition(".")[0] == "nbsupport":
+        return f"nbsupport.{_STORED_NAMES.get(name, name)}"
+    return f"{module}.{name}"
 
 
 def changed_settings(settings: Any) -> dict[str, Any]:
