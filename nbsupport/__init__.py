@@ -1,12 +1,11 @@
 """ForAug and LLB: the package behind the notebooks.
 
-The names in ``__all__``, here and in each folder's ``__init__``, are public. They load on first use, so that
-importing the package does not import PyTorch.
+What the manual shows is public. These names load on first use, so that importing the package does not import PyTorch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from nbsupport.plumbing import on_first_use
 from nbsupport.plumbing.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,19 +28,4 @@ __all__ = [
     "open_photos",
 ]
 
-_FOLDERS = {
-    "LLB": "models",
-    "Recombination": "recombine",
-    "RecombinedDataset": "recombine",
-    "SceneStore": "store",
-    "audit": "measure",
-    "build_store": "segment",
-    "load_classifier": "models",
-    "open_photos": "photos",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _FOLDERS:
-        raise AttributeError(f"module 'nbsupport' has no attribute {name!r}")
-    return getattr(import_module(f"nbsupport.{_FOLDERS[name]}"), name)
+__getattr__ = on_first_use(__file__)

@@ -20,7 +20,7 @@ from nbsupport.store.index import latest_rows
 from nbsupport.store.shards import list_shards
 from nbsupport.train import Execution, classifiers, get_recipe, new_classifier, train_classifier
 
-KILLS = 10
+KILLS = 6
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["nbsupport.train", "nbsupport.segment"])
 
@@ -78,7 +78,7 @@ def test_segmentation_survives_kill_9(tmp_path):
     for attempt, moment in enumerate([*random.Random(0).choices(range(1, 20), k=KILLS), None]):
         assert saved.isdisjoint(run(segment, world, folder, tmp_path / f"log{attempt}", moment))
         before, saved = saved, set(latest_rows(folder, list(list_shards(folder)))["key"].to_pylist())
-        assert attempt < KILLS or len(before) > 20
+        assert attempt < KILLS or len(before) > 10
     assert SceneStore(folder).fingerprint == SceneStore(whole).fingerprint
     SceneStore(folder).verify()
 

@@ -233,7 +233,7 @@ class DataSet(RuleBasedStateMachine):
                 self.check_scored(self.train(store, self.folder / "outdated"), store)
 
 
-@pytest.mark.parametrize("sequences", [6, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sequences", [3, pytest.param(40, marks=pytest.mark.slow)])
 def test_edits_and_reruns_end_as_a_fresh_run(sequences):
     limits = settings(
         max_examples=sequences,

@@ -16,7 +16,7 @@ from vits import BRANCH, tiny_vit
 from nbsupport import InputError, Recombination, open_photos
 from nbsupport.llb import get_branches
 from nbsupport.plumbing import ranks
-from nbsupport.plumbing.launch import launch
+from nbsupport.plumbing.ranks import launch
 from nbsupport.train import Execution, get_recipe, new_branches, new_classifier, train_classifier, train_llb
 
 pytestmark = pytest.mark.gpu
@@ -148,7 +148,7 @@ def test_the_first_cause_is_raised_and_no_process_is_left(tmp_path, capsys, fate
 
 def test_the_ranks_end_with_a_killed_notebook(tmp_path):
     code = (
-        "import pathlib, sys, time, torch; from nbsupport.plumbing.launch import launch\n"
+        "import pathlib, sys, time, torch; from nbsupport.plumbing.ranks import launch\n"
         "launch(lambda: (print('up', flush=True), time.sleep(600)), torch.device('cpu'), pathlib.Path(sys.argv[1]), 2)"
     )
     with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdout=subprocess.PIPE, text=True) as notebook:

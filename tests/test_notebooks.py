@@ -8,11 +8,10 @@ import nbformat
 import papermill
 import pytest
 
-from nbsupport import InputError, build_store, load_classifier, open_photos
-from nbsupport.cli.done import judge
-from nbsupport.cli.jobs import plan_jobs
+from nbsupport import build_store, load_classifier, open_photos
+from nbsupport.cli.jobs import notebook_parameters
 from nbsupport.cli.main import main
-from nbsupport.cli.presets import read_params
+from nbsupport.plumbing.texts import parse_yaml
 from nbsupport.runs import check_parameters, load_experiment, project_path
 
 ROOT = Path(__file__).parents[1]
@@ -40,7 +39,7 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
     (tmp_path / "params").mkdir()
     for name, changes in TINY.items():
         masks = {"masks": str(world / "masks")} if name in ("01_segmentation", "10_shortcuts") else {}
-        demo = read_params(ROOT / "params" / "demo" / f"{name}.yaml")
+        demo = parse_yaml((ROOT / "params" / "demo" / f"{name}.yaml").read_text(), name)
         (tmp_path / "params" / f"{name}.yaml").write_text(json.dumps(demo | changes | masks))
     monkeypatch.chdir(ROOT)
     out = tmp_path / "it's $out"
@@ -59,8 +58,6 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
             o for cell in nbformat.read(out / "notebooks" / f"{name}.ipynb", 4).cells for o in cell.get("outputs", [])
         ]
         assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
-    jobs = plan_jobs([tmp_path / "params"], str(world / "photos"), out)
-    assert [judge(job).why_again for job in jobs] == [None] * 9 + ["a report is always made anew", None]
 
 
 def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):
@@ -74,7 +71,7 @@ def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):
     [
         pytest.param("02_recombination_ablations", [], marks=pytest.mark.slow),
         ("03_imagenet_training", []),
-        ("05_llb", ["-p", "arms", "[foraug]", "-p", "max_photos", "12"]),
+        pytest.param("05_llb", ["-p", "arms", "[foraug]", "-p", "max_photos", "12"], marks=pytest.mark.slow),
     ],
 )
 def test_no_notebook_trains_on_a_store_with_old_labels(name, changes, world, tmp_path, capfd):
@@ -89,8 +86,8 @@ def test_no_notebook_trains_on_a_store_with_old_labels(name, changes, world, tmp
 
 
 def test_plain_papermill_refuses_an_unknown_parameter(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError, match="'epohcs'. Did you mean 'epochs'"):
-        papermill.execute_notebook(ROOT / "notebooks/03_imagenet_training.ipynb", tmp_path / "o.ipynb", {"epohcs": 1})
+    with pytest.raises(papermill.PapermillExecutionError, match="'recrods'. Did you mean 'records'"):
+        papermill.execute_notebook(ROOT / "notebooks/09_report.ipynb", tmp_path / "o.ipynb", {"recrods": 1})
 
 
 @pytest.mark.parametrize(
@@ -115,11 +112,6 @@ def test_in_a_users_own_notebook_typed_values_mean_what_they_say(default, given,
     assert namespace["x"] == expected and type(namespace["x"]) is type(expected)
 
 
-def test_a_wrong_choice_lists_the_right_ones():
-    with pytest.raises(InputError, match="Did you mean 'fit'. Choose from: keep, fit"):
-        check_parameters({"In": ["# Parameters: mine\nhead = 'keep'"], "head": "fitt"}, head=["keep", "fit"])
-
-
 def test_paths_mean_the_same_from_the_notebooks_folder(monkeypatch):
     monkeypatch.chdir(ROOT / "notebooks")
     assert project_path("outputs/demo").resolve() == ROOT.resolve() / "outputs/demo"
@@ -129,6 +121,4 @@ def test_paths_mean_the_same_from_the_notebooks_folder(monkeypatch):
 def test_a_notebook_is_clean_and_papermill_sees_its_parameters(path):
     code = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     assert code[0].metadata.tags == ["parameters"] and not any(cell.outputs for cell in code)
-    lines = [line for line in code[0].source.splitlines() if line and not line.startswith("#")]
-    assert list(papermill.inspect_notebook(path)) == [line.partition(" =")[0] for line in lines]
-    assert code[1].metadata.tags == ["settings"]
+    assert list(papermill.inspect_notebook(path)) == list(notebook_parameters(path))

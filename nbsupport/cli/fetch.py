@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from nbsupport.cli.jobs import Job
-from nbsupport.cli.paths import model_names
+from nbsupport.cli.needs import model_names
 from nbsupport.measure import named_model
 from nbsupport.photos import locate_data
 from nbsupport.plumbing.errors import InputError
@@ -40,7 +40,7 @@ def loaders_for(jobs: Sequence[Job]) -> Loaders:
         if job["data"] == "imagenette":
             loaders[f"Imagenette for {job.out}"] = partial(locate_data, "imagenette", job.out)
         loaders.update(_classifiers(job))
-        if job.is_tour:
+        if job.notebook.stem == "00_tour":  # its parameters do not tell that it detects
             loaders.update(weights_to_load(resolve("fast", {}), detecting=True))
         if job.has("segmentation"):
             loaders.update(_for_segmentation(job))

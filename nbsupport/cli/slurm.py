@@ -10,11 +10,9 @@ from typing import Annotated, Any
 import submitit
 from pydantic import Field
 
-from nbsupport.cli.done import judge
-from nbsupport.cli.executed import check_destination
 from nbsupport.cli.jobs import Job
-from nbsupport.cli.paths import is_report, waits_for
-from nbsupport.cli.run import run_jobs
+from nbsupport.cli.needs import is_report, waits_for
+from nbsupport.cli.run import check_destination, run_jobs
 from nbsupport.plumbing.checks import Count, Nodes, Processes, checked
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
@@ -31,7 +29,7 @@ class _Requeued(submitit.helpers.Checkpointable):
 
 
 def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
-    """Submits the jobs that are not done.
+    """Submits the jobs.
 
     ``options`` are sbatch's, but ``time`` is in minutes, and ``parts`` splits segmentation into an array.
     """
@@ -52,9 +50,6 @@ def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
             job = job.changed(processes=gpus)
         after = "afterany" if is_report(job) else "afterok"  # a report shows whichever runs are finished
         awaited = {number: after for number, earlier in submitted.items() if waits_for(job, earlier)}
-        if not awaited and job.executed.exists() and judge(job).done:
-            print(f"{job.name}: done before")
-            continue
         sbatch_options: dict[str, Any] = {"requeue": True, "signal": _WARNING, **options}
         if awaited:  # or it would stay in the queue for ever, after a job that failed
             sbatch_options["kill_on_invalid_dep"] = "yes"
@@ -67,7 +62,7 @@ def submit_jobs(jobs: Sequence[Job], options: Mapping[str, str]) -> None:
         number = _submit(job, [job], sbatch_options, minutes, awaited)
         submitted[number] = job
     command = "the same command without force" if any(job.forced_at for job in jobs) else "the same command"
-    print(f"When they have ended, {command} submits only what is not done. 09_report gathers the results.")
+    print(f"When they have ended, {command} does only what is missing. 09_report gathers the results.")
 
 
 def _parts_of(job: Job, count: int) -> list[Job]:

@@ -1,15 +1,22 @@
-"""Which device to compute on, at which precision, fed by how many workers."""
+"""Which device to compute on, at which precision, fed by how many workers; and compiling code for it."""
 
 import os
+import shlex
+import shutil
+import sys
+import sysconfig
+import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import torch
+from filelock import FileLock
 
-from nbsupport.plumbing.checks import checked
+from nbsupport.plumbing.checks import Precision, checked
 from nbsupport.plumbing.errors import InputError
 
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
 PRECISION = "NBSUPPORT_PRECISION"  # in the environment: float32 makes all inference exact
 _FOR_CUDA_12 = "From driver 525 on, the build for CUDA 12 works: pip install torch==2.10.0 torchvision==0.25.0."
 
@@ -95,3 +102,49 @@ def pick_workers(device: torch.device, workers: int | None = None) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return 0 if device.type == "cpu" else min(max(cores - 1, 1), 32)
+
+
+def require_compiler(device: torch.device, user: str, way_out: str) -> None:
+    """Refuses at once if ``user`` will not be able to build its code for that device.
+
+    ``torch.compile`` and Triton call the machine's compiler only at their first step, which can come late.
+    """
+    if device.type == "cuda":  # where Triton looks
+        language, variable, usual = "C", "CC", ["gcc", "clang"]
+    else:  # where PyTorch's Inductor looks
+        language, variable, usual = "C++", "CXX", ["clang++" if sys.platform == "darwin" else "g++"]
+    names = shlex.split(os.environ.get(variable, ""))[:1] or usual
+    if not any(map(shutil.which, names)):
+        raise InputError(
+            f"{user} needs a {language} compiler, but this machine has no {' or '.join(names)}. "
+            f"Install one, load its module or name it in {variable}; or {way_out}."
+        )
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    if not header.exists():
+        raise InputError(f"{user} needs {header}. Install Python's headers, such as python3-dev; or {way_out}.")
+
+
+def compiled(arguments: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Returns a decorator that compiles with Numba for arguments of these types, in its notation, and for no others.
+
+    It does so on import, so that a loader's workers inherit the result, and once per installation and kind of CPU:
+    Numba keeps the code in the package's ``__pycache__``, or in the user's cache folder if that is read-only.
+    """
+    from numba import njit
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        try:
+            folder = njit(cache=True)(function).stats.cache_path  # a RuntimeError if none can be written to
+            # Numba writes its index before the code, and without a lock. So a second process could load the code of
+            # an earlier release, or file that of its own CPU under the name of another's.
+            with FileLock(Path(folder, "kernels.lock")):
+                return njit(f"({arguments},)", cache=True, nogil=True)(function)
+        except (RuntimeError, OSError):
+            warnings.warn(
+                "The compiled code cannot be kept on disk, so each process compiles it anew. "
+                "Set NUMBA_CACHE_DIR to a folder that you can write to.",
+                stacklevel=1,
+            )
+            return njit(f"({arguments},)", nogil=True)(function)
+
+    return decorate

@@ -1,7 +1,9 @@
-"""Errors that a user can mend, and the wording that they share."""
+"""Errors that a user can mend, the wording that they share, and those for weights or extras that cannot be had."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 
@@ -36,3 +38,34 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         elif before[name] != now[name]:
             changes.append(f"{name} was {before[name]!r}, now {now[name]!r}")
     return changes
+
+
+@contextmanager
+def fetching(name: str, remedy: str) -> Iterator[None]:
+    """Wraps the loading of ``name``. Hubs and their clients fail in many ways; the user's next step is the same."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot load the weights {name!r} ({type(error).__name__}: {cause}). {remedy}") from error
+
+
+def from_extra(module: str, extra: str, user: str) -> Any:
+    """Returns a module that the default install lacks, or raises an error that says how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{user} needs the extra {extra!r} ({error}). In a clone, run: pip install '.[{extra}]'. "
+            "See docs/segmentation.md."
+        ) from error
+
+
+def from_hub(model_class: Any, name: str, **arguments: Any) -> Any:
+    """Returns a transformers model in float32, without the bar that would give a batch log a line per tensor."""
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    return model_class.from_pretrained(name, dtype="float32", **arguments)

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import read_document, write_document
-from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.loops import Progress
 
 VERSION = 1
 _STATE = "rows.json"

@@ -1,10 +1,17 @@
-"""What a training run leaves behind: its resolved settings, versions, and metrics per epoch."""
+"""What training leaves behind: each run's record, and the experiments that name the runs which a notebook compared.
 
+A record holds the run's resolved settings, versions, and metrics per epoch. Later notebooks find runs by experiment.
+"""
+
+import json
 import math
+import os
 import platform
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +20,16 @@ import pandas as pd
 import scipy
 from numpy.typing import ArrayLike
 
-from nbsupport.identity.provenance import provenance
+from nbsupport.plumbing import reuse
 from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.files import PathLike, read_document, write_document
+from nbsupport.plumbing.files import PathLike, atomic, read_document, write_document
+from nbsupport.runs.parameters import experiment_path
 
 VERSION = 1
 NAME = "record.json"
 SCORES = "scores.json"
 SCORES_VERSION = 2
+EXPERIMENT_VERSION = 1
 _PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "simplejpeg", "opencv-python-headless")
 
 
@@ -61,7 +70,7 @@ class Run:
         return self.epochs[-1]["accuracy"]
 
     def kept_scores(self) -> dict[str, Any]:
-        """Returns what ``scores.json`` holds. Format 1 did not say what a score was measured on."""
+        """Returns what ``scores.json`` holds. A file may lack all but the ``scores``."""
         kept: dict[str, Any] = {"scores": {}, "notes": {}, "measured_on": {}, "earlier": []}
         path = self.folder / SCORES
         if path.exists():
@@ -109,6 +118,7 @@ def add_scores(
 
 
 def write_record(run: Run) -> None:
+    """Writes what :meth:`Run.open` reads."""
     content = {name: getattr(run, name) for name in ("finished", "settings", "environments", "epochs")}
     write_document(run.folder / NAME, "run_record", VERSION, content)
 
@@ -116,7 +126,7 @@ def write_record(run: Run) -> None:
 def versions() -> dict[str, str]:
     """Returns the versions of Python, the system, this package with its commit, and the libraries that it rests on."""
     libraries = {name: version(name) for name in _PACKAGES}
-    return {"python": platform.python_version(), "platform": platform.platform(), **provenance(), **libraries}
+    return {"python": platform.python_version(), "platform": platform.platform(), **reuse.provenance(), **libraries}
 
 
 def accuracy_table(arms: Mapping[str, Sequence[Run]], intervals: bool = False) -> pd.DataFrame:
@@ -166,3 +176,86 @@ def _exact_interval(accuracy: float, photos: int) -> tuple[float, float]:
     low = 0 if right == 0 else scipy.stats.beta.ppf(0.025, right, wrong + 1)
     high = 1 if wrong == 0 else scipy.stats.beta.ppf(0.975, right + 1, wrong)
     return low, high
+
+
+def save_experiment(output_dir: PathLike, name: str, arms: Mapping[str, Sequence[Run]], data: str = "") -> None:
+    """Notes each arm's runs under the experiment's name. Earlier runs stay where they are.
+
+    ``data`` is what the report calls the photos. Paths are kept relative, so that the output folder can be moved.
+    """
+    folders = {}
+    for arm, runs in arms.items():
+        folders[arm] = [Path(os.path.relpath(run.folder, output_dir)).as_posix() for run in runs]
+    write_document(experiment_path(output_dir, name), "experiment", EXPERIMENT_VERSION, {"arms": folders, "data": data})
+
+
+def load_experiment(
+    output_dir: PathLike, name: str, made_by: str = "03_imagenet_training", arms: Sequence[str] = ()
+) -> dict[str, list[Run]]:
+    """Returns each arm's runs, one per seed. It is an error if one of ``arms`` is not among them."""
+    path = experiment_path(output_dir, name)
+    if not path.is_file():
+        raise InputError(f"There is no experiment {name!r} in {output_dir}. Run {made_by} with that output_dir first.")
+    experiment = read_document(path, "experiment", EXPERIMENT_VERSION)
+    folders_by_arm = experiment["arms"]
+    for arm in arms:
+        if arm not in folders_by_arm:
+            raise InputError(f"The experiment {name!r} has no arm {arm!r}. Run {made_by} with it in arms.")
+    runs = {}
+    for arm, folders in folders_by_arm.items():
+        runs[arm] = [
+            replace(Run.open(Path(output_dir) / folder), data=experiment.get("data", "")) for folder in folders
+        ]
+    return runs
+
+
+def find_experiments(output_dir: PathLike) -> dict[str, dict[str, list[Run]]]:
+    """Returns all experiments in the folder and in those directly under it.
+
+    A name that occurs in two folders gets its folder's name before it.
+    """
+    paths = _experiment_files(Path(output_dir))
+    uses = Counter(path.stem for path in paths)
+    experiments = {}
+    for path in paths:
+        folder = path.parents[1]
+        name = f"{folder.name}/{path.stem}" if uses[path.stem] > 1 else path.stem
+        experiments[name] = load_experiment(folder, path.stem)
+    return experiments
+
+
+def copy_records(output_dir: PathLike, target: PathLike) -> None:
+    """Copies all that the report reads of the experiments, and no weights: small enough to share or to commit."""
+    out = Path(output_dir)
+    files = []
+    for experiment in _experiment_files(out):
+        files.append(experiment)
+        arms = load_experiment(experiment.parents[1], experiment.stem)
+        for run in chain.from_iterable(arms.values()):
+            names = (NAME, SCORES, reuse.NAME)
+            files += [run.folder / name for name in names if (run.folder / name).exists()]
+    copies = {}
+    for path in files:
+        if not path.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"The run {path.parent} lies outside {out}, so its record has no place in the copy.")
+        copies[path] = Path(target) / path.resolve().relative_to(out.resolve())
+        _check_is_a_copy(copies[path], path)
+    for path, copy in copies.items():
+        with atomic(copy) as temporary:
+            temporary.write_text(json.dumps(json.loads(path.read_bytes()), separators=(",", ":")) + "\n")
+
+
+def _check_is_a_copy(copy: Path, source: Path) -> None:
+    """Refuses to replace anything but an earlier copy, which is known by its single line: an original is indented."""
+    if not copy.exists():
+        return
+    if not copy.is_file() or copy.samefile(source) or not _is_one_line_of_ours(copy.read_bytes()):
+        raise InputError(f"Copying the records would replace {copy}, which is no earlier copy. Choose another folder.")
+
+
+def _is_one_line_of_ours(content: bytes) -> bool:
+    return b'"format":"nbsupport.' in content and len(content.splitlines()) == 1
+
+
+def _experiment_files(out: Path) -> list[Path]:
+    return sorted([*out.glob("experiments/[!.]*.json"), *out.glob("*/experiments/[!.]*.json")])

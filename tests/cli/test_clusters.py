@@ -70,7 +70,7 @@ def test_llb_waits_for_segmentation_only_with_the_foraug_arm(queue, tmp_path, ar
     assert object_maps == "afterok:1,afterok:2,singleton"  # it scores its objects against the store's masks
 
 
-def test_a_job_is_requeued_at_its_time_limit_and_not_submitted_once_done(queue, params, capsys):  # noqa: F811
+def test_a_job_is_requeued_at_its_time_limit(queue, params):  # noqa: F811
     params("epochs: 2")
     Path("hold").touch()
     assert main(["run", "params", "--slurm"]) == 0
@@ -82,8 +82,6 @@ def test_a_job_is_requeued_at_its_time_limit_and_not_submitted_once_done(queue, 
     assert Path("scontrol.log").read_text() == "requeue 1\n"
     Path("hold").unlink()
     assert start(queue / "1").wait() == 0 and len(started()) == 2
-    assert main(["run", "params", "--slurm"]) == 0
-    assert "50_toy: done before" in capsys.readouterr().out and len(list(queue.iterdir())) == 1
 
 
 @pytest.mark.slow

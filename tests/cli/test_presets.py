@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +14,10 @@ import torch
 from nbsupport import load_classifier
 from nbsupport.cli.jobs import plan_jobs
 from nbsupport.cli.main import main
-from nbsupport.cli.paths import is_report, leaves, makes, model_names, needs
-from nbsupport.cli.presets import stated_cost
-from nbsupport.cli.settings_cell import check_settings
+from nbsupport.cli.needs import BUILT_IN_DATA, check_settings, is_report, makes, model_names, needs
 from nbsupport.llb import get_branches
 from nbsupport.measure.comparisons import paper_layouts
+from nbsupport.photos.builtin import BUILT_IN
 from nbsupport.recombine import get_studies
 from nbsupport.train import (
     get_arms,
@@ -40,7 +41,8 @@ def test_every_preset_builds_its_settings_from_what_comes_before_it(folder, tmp_
     made = []
     for job in plan_jobs([ROOT / "params" / folder], out=tmp_path):
         assert {path for path in needs(job) if path.is_relative_to(tmp_path)} <= set(made), job.name
-        assert check_settings(job) is None  # and it raises for a wrong setting
+        assert re.search("second|minute|hour", job.cost), job.name
+        check_settings(job)
         made += makes(job)
     assert len(set(made)) == len(made) and list(tmp_path.iterdir()) == []
 
@@ -58,11 +60,6 @@ def test_every_model_that_a_preset_names_can_be_built():
             assert new_classifier(name, ["a", "b"], get_recipe("small"), **json.loads(arguments)).classes == ["a", "b"]
         for name in pretrained:
             assert len(load_classifier(name, pretrained=False).classes) == 1000
-
-
-def test_every_preset_states_its_cost():
-    for preset in ROOT.glob("params/*/*.yaml"):
-        assert re.search("second|minute|hour", stated_cost(preset)), preset
 
 
 @pytest.mark.parametrize(
@@ -98,7 +95,20 @@ def test_a_dry_run_names_the_cost_and_the_preset_that_makes_a_missing_store(tmp_
     assert f"needs {store}\n" in capsys.readouterr().out
 
 
-def test_renamed_notebooks_need_and_leave_the_same(tmp_path):
+def test_a_dry_run_needs_neither_pytorch_nor_a_kernel():
+    code = (
+        "import sys; from nbsupport.cli.main import main; assert main(['run', 'params/paper', '--dry-run']) == 0\n"
+        "sys.exit(' '.join({'torch', 'papermill'} & sys.modules.keys()) or 0)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_built_in_data_is_not_needed_on_disk():
+    assert set(BUILT_IN_DATA) == set(BUILT_IN)
+
+
+def test_renamed_notebooks_need_and_make_the_same(tmp_path):
     for folder in ("notebooks", "params"):
         (tmp_path / folder).mkdir()
     jobs = plan_jobs([ROOT / "params" / "demo"])
@@ -106,7 +116,7 @@ def test_renamed_notebooks_need_and_leave_the_same(tmp_path):
         shutil.copy(job.notebook, tmp_path / "notebooks" / f"5{number:02}_mine.ipynb")
         shutil.copy(job.preset, tmp_path / "params" / f"5{number:02}_mine.yaml")
     renamed = plan_jobs([tmp_path / "params"])
-    for rule in (needs, makes, leaves, is_report):
+    for rule in (needs, makes, is_report):
         assert any(map(rule, jobs)) and list(map(rule, renamed)) == list(map(rule, jobs))
 
 

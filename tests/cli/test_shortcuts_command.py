@@ -12,7 +12,7 @@ import torch
 from bs4 import BeautifulSoup
 
 from nbsupport import InputError, load_classifier
-from nbsupport.cli import shortcuts
+from nbsupport.cli import audit
 from nbsupport.cli.main import main
 from nbsupport.models import save_model
 from nbsupport.photos.synthetic import make_world
@@ -20,7 +20,7 @@ from nbsupport.photos.synthetic import make_world
 
 def test_the_flags_become_the_shipped_notebooks_parameters(tmp_path, monkeypatch, capsys):
     jobs = []
-    monkeypatch.setattr(shortcuts, "run_jobs", jobs.extend)
+    monkeypatch.setattr(audit, "run_jobs", jobs.extend)
     monkeypatch.chdir(tmp_path)
     assert main(["shortcuts", "007", "--out", "my out", "--object", "bird: a {duck}", "-p", "draws", "2"]) == 0
     assert jobs[0].parameters == {"data": "007", "object": "bird: a {duck}", "draws": 2, "output_dir": "my out"}
@@ -35,7 +35,7 @@ def test_the_flags_become_the_shipped_notebooks_parameters(tmp_path, monkeypatch
     + [("none", "undecided", None, 4), ("undecided", "shortcut", None, 3)],
 )
 def test_check_gates_on_the_kept_model_or_on_all(tmp_path, monkeypatch, plain, foraug, kept, status):
-    monkeypatch.setattr(shortcuts, "run_jobs", list)
+    monkeypatch.setattr(audit, "run_jobs", list)
     saved = {"models": {"plain": {"verdict": plain}, "ForAug": {"verdict": foraug}}, **({"kept": kept} if kept else {})}
     (tmp_path / "verdict.json").write_text(json.dumps(saved))
     assert main(["shortcuts", "photos", "--out", str(tmp_path), "--check"]) == status

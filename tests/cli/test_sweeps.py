@@ -41,30 +41,14 @@ def started():
     return Path("log").read_text().splitlines()
 
 
-def test_a_sweep_goes_on_past_failures_and_a_rerun_does_only_those(params, capsys):
+def test_a_sweep_goes_on_past_failures(params, capsys):
     params("seeds: [0, 1]\nvariants:\n  a: {fate: fails}\n  b: {fate: dies}\n  c: {epochs: 2}\n")
     assert main(["run", "params"]) == 1
     printed = capsys.readouterr()
     assert "2 of 3 failed" in printed.err and "score 20" in printed.out
-    assert "50_toy.a.ipynb stopped in cell [5]. AssertionError: out of luck" in printed.err
-    assert "50_toy.b.ipynb stopped in cell [4]. Its kernel died" in printed.err
+    assert "50_toy.a~unfinished.ipynb stopped in cell [5]. AssertionError: out of luck" in printed.err
+    assert "50_toy.b~unfinished.ipynb stopped in cell [4]. Its kernel died" in printed.err
     assert started() == ["toy-a 1 [0, 1]", "toy-b 1 [0, 1]", "toy-c 2 [0, 1]"]
-
-    params("seeds: [0, 1]\nvariants:\n  a:\n  c: {epochs: 2}\n")
-    assert main(["run", "params"]) == 0
-    assert started()[3:] == ["toy-a 1 [0, 1]"]
-    assert "50_toy.c (done before)\nscore 20" in capsys.readouterr().out
-
-
-def test_a_result_is_reused_only_under_the_same_settings_and_inputs(params):
-    params("epochs: 2")
-    runs = []
-    for change, more in [(None, []), (None, []), ("photos/new.jpg", []), (None, ["-p", "epochs", "3"])]:
-        if change:
-            Path(change).write_text("a new photo")
-        assert main(["run", "params", *more]) == 0
-        runs.append(len(started()))
-    assert runs == [1, 1, 2, 3]
 
 
 def test_a_dry_run_writes_nothing_and_names_what_is_missing(params, capsys):
@@ -74,24 +58,6 @@ def test_a_dry_run_writes_nothing_and_names_what_is_missing(params, capsys):
     assert "50_toy.b" in printed and "50_toy.a" not in printed and "needs not/here: missing" in printed
     assert "cost: not stated" in printed
     assert not Path("outputs").exists() and not Path("log").exists()
-
-
-@pytest.mark.parametrize(
-    ("position", "source", "status", "message"),
-    [
-        (1, "%matplotlib inline\nrate / (epochs - 2)", 1, "50_toy.ipynb stops with ZeroDivisionError"),
-        (1, "rate / (epochs - 1)", 0, "1 of 1 jobs left to do"),
-        (1, "import mine", 0, "not checked: they rest on other code (import mine)"),
-        (2, "1 / 0", 0, "not checked: the cell tagged settings is not the second"),
-    ],
-)
-def test_a_dry_run_executes_the_settings_cell_and_no_other(params, capsys, position, source, status, message):
-    params("epochs: 2")
-    notebook = nbformat.read("notebooks/50_toy.ipynb", 4)
-    notebook.cells.insert(position, nbformat.v4.new_code_cell(source, metadata={"tags": ["settings"]}))
-    nbformat.write(notebook, "notebooks/50_toy.ipynb")
-    assert main(["run", "params", "--dry-run"]) == status
-    assert message in capsys.readouterr().out and not Path("log").exists()
 
 
 def test_a_variant_changes_only_what_it_names(params):

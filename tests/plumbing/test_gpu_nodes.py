@@ -8,9 +8,8 @@ import torch
 from torch.distributed.run import config_from_args, parse_args
 
 from nbsupport import InputError, Recombination
-from nbsupport.plumbing import launch, ranks
-from nbsupport.plumbing.compilers import require_compiler
-from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.devices import pick_device, require_compiler
 from nbsupport.train import Execution, get_recipe, new_classifier, train_classifier
 
 CUDA = torch.device("cuda")
@@ -78,7 +77,7 @@ def test_ranks_wait_for_a_node_that_copies_imagenet(monkeypatch):
 
 def test_torchrun_waits_for_a_node_that_starts_late(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_NUM_NODES", "2")
-    command = launch._torchrun(torch.device("cpu"), 1, 2)
+    command = ranks._torchrun(torch.device("cpu"), 1, 2)
     its_own = command[command.index("torch.distributed.run") + 1 :]
     config, _, _ = config_from_args(parse_args([*its_own, "script.py"]))
     assert int(config.rdzv_configs["read_timeout"]) >= 600
@@ -86,6 +85,6 @@ def test_torchrun_waits_for_a_node_that_starts_late(monkeypatch):
 
 def test_the_notebook_gives_its_cached_memory_back_before_the_ranks_start(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "empty_cache", (tmp_path / "emptied").touch)
-    monkeypatch.setattr(launch, "_torchrun", lambda *_: ["sh", "-c", 'mv "$0/emptied" "$0/seen"', str(tmp_path)])
-    launch.launch(print, CUDA, tmp_path, 2)
+    monkeypatch.setattr(ranks, "_torchrun", lambda *_: ["sh", "-c", 'mv "$0/emptied" "$0/seen"', str(tmp_path)])
+    ranks.launch(print, CUDA, tmp_path, 2)
     assert (tmp_path / "seen").exists()

@@ -10,7 +10,7 @@ from numba import config
 from nbsupport import RecombinedDataset, recombine
 
 SOURCE = """
-from nbsupport.plumbing.kernels import compiled
+from nbsupport.plumbing.devices import compiled
 
 @compiled("int64")
 def doubled(number):

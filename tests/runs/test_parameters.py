@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from nbsupport import InputError
-from nbsupport.cli import run
+from nbsupport.cli.jobs import notebook_parameters
 from nbsupport.cli.main import main
 from nbsupport.runs import check_parameters
 
@@ -36,31 +36,35 @@ class Kernel:
         return self.names
 
     def edited(self, name, line):
-        """Returns the first cell with another line in place of a parameter's."""
-        cell, count = re.subn(rf"(?m)^{name} = .*", line, self.first)
+        """Returns the first cell with a parameter's line changed. ``{type}`` stands for its annotation."""
+        cell, count = re.subn(
+            rf"(?m)^{name}(: \S+( \w+\])?) = .*", lambda old: line.replace("{type}", old[1]), self.first
+        )
         assert count == 1
         return cell
 
 
 @pytest.mark.parametrize("number", NOTEBOOKS)
-def test_the_package_knows_each_notebooks_defaults(number):
-    kernel, written = Kernel(number), {}
-    exec(kernel.first, {}, written)
-    with_every_line_deleted = kernel.run(kernel.first.splitlines()[0])
-    supplied = {name: with_every_line_deleted[name] for name in with_every_line_deleted.keys() - Kernel(number).names}
-    del supplied["__builtins__"]
-    assert supplied == written, "nbsupport/runs/shipped.py must hold the defaults of the first cell"
-    assert {name: kernel.run(kernel.first)[name] for name in written} == written
-
-
-@pytest.mark.parametrize("comment", ["# Parameters: mine", "", "# My settings", "# Parameters"])
-@pytest.mark.parametrize("number", ["03", "09"])
-def test_a_misspelt_name_is_refused_until_it_is_corrected(number, comment):
+def test_the_command_and_the_kernel_read_the_same_parameters(number):
     kernel = Kernel(number)
+    names, declared = kernel.run(kernel.first), notebook_parameters(NOTEBOOKS[number])
+    assert declared == names["_parameters"]
+    assert all(names[name] == parameter.default for name, parameter in declared.items())
+
+
+@pytest.mark.parametrize("comment", ["# Parameters: mine", "", "# Parameters"])
+def test_a_misspelt_name_is_refused_until_it_is_corrected(comment):
+    kernel = Kernel("03")
     kernel.first = comment + "\n" + kernel.first.partition("\n")[2]
-    with pytest.raises(InputError, match="'outputdir'. Did you mean 'output_dir'"):
-        kernel.run(kernel.edited("output_dir", "outputdir = 'mine'"))
-    assert kernel.run(kernel.edited("output_dir", "output_dir = 'mine'"))["output_dir"] == "mine"
+    with pytest.raises(InputError, match="'recipes'. Did you mean 'recipe'"):
+        kernel.run(kernel.edited("recipe", "recipes{type} = 'deit'"), "lambda: recipe")
+    assert kernel.run(kernel.edited("recipe", "recipe{type} = 'deit'"))["recipe"] == "deit"
+
+
+def test_the_command_refuses_a_name_that_was_misspelt_in_the_notebook(tmp_path):
+    (copy := tmp_path / "copy.ipynb").write_text(NOTEBOOKS["03"].read_text().replace('"epochs: ', '"epocs: '))
+    with pytest.raises(InputError, match="copy.ipynb: Unknown parameter 'epocs'. Did you mean 'epochs'"):
+        notebook_parameters(copy)
 
 
 @pytest.mark.parametrize("line", ["step = 10", "step: int = 10", "step, epochs = 10, 2", "if True:\n    step = 10"])
@@ -73,18 +77,16 @@ def test_an_added_line_is_refused_however_it_assigns(line):
 def test_a_parameter_of_ones_own_is_added_as_the_error_says():
     kernel = Kernel("00")
     cell = f"{kernel.first}\ntilt = 0.5\nroot = 'sets'\ndata = root + '/birds'"
-    with pytest.raises(InputError, match="'tilt'") as refusal:
+    with pytest.raises(InputError, match="'tilt'.*give it a type"):
         kernel.run(cell)
-    kernel.check = re.search(r"check_parameters\(.*", str(refusal.value))[0]
-    names = kernel.run(cell, "# Parameters\ntilt = '1e-1'")
+    names = kernel.run(cell.replace("tilt =", "tilt: float ="), "# Parameters\ntilt = '1e-1'")
     assert (names["tilt"], names["data"]) == (0.1, "sets/birds")
 
 
-def test_a_deleted_line_means_the_default_and_a_later_cell_still_counts():
+def test_a_later_cell_counts_and_a_deleted_line_leaves_no_old_value():
     kernel = Kernel("00")
-    assert kernel.run(kernel.edited("steps", "steps = 7"))["steps"] == 7
-    assert kernel.run(kernel.edited("steps", ""))["steps"] == 150
-    assert kernel.run("steps = '9'\nscratch = 1")["steps"] == 9
+    assert kernel.run(kernel.first, "steps = '9'\nscratch = 1")["steps"] == 9
+    assert "steps" not in kernel.run(kernel.edited("steps", ""))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_a_deleted_line_means_the_default_and_a_later_cell_still_counts():
 )
 def test_a_value_means_what_it_says_however_often_it_is_checked(number, name, written, meant):
     kernel = Kernel(number)
-    for names in (kernel.run(kernel.edited(name, f"{name} = {written}")), kernel.run()):
+    for names in (kernel.run(kernel.edited(name, f"{name}{{type}} = {written}")), kernel.run()):
         assert names[name] == meant and type(names[name]) is type(meant)
 
 
@@ -127,13 +129,15 @@ def test_a_value_means_what_it_says_however_often_it_is_checked(number, name, wr
         ("01", "masks", "['a', 'b']"),
         ("01", "processes", "10**6"),
         ("05", "alpha", "'heldout'"),
+        ("05", "head", "'fitt'"),
+        ("03", "precision", "'half'"),
         ("00", "steps", "None"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(number, name, written):
     kernel = Kernel(number)
     with pytest.raises(InputError, match=f"^{name} is"):
-        kernel.run(kernel.edited(name, f"{name} = {written}"))
+        kernel.run(kernel.edited(name, f"{name}{{type}} = {written}"))
 
 
 def test_text_that_plain_papermill_made_a_number_is_pointed_out():
@@ -147,7 +151,7 @@ def plan(tmp_path, monkeypatch):
     """Returns the jobs that ``nbsupport run`` would execute for a preset and more arguments."""
     monkeypatch.chdir(ROOT)
     jobs = []
-    monkeypatch.setattr(run, "run_jobs", jobs.extend)
+    monkeypatch.setattr("nbsupport.cli.main.run_jobs", jobs.extend)
 
     def planned(number, preset, *arguments):
         file = tmp_path / f"{NOTEBOOKS[number].stem}.yaml"

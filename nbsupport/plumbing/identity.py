@@ -1,4 +1,9 @@
-"""Turns any value into JSON that is equal only for values that act alike: settings, arrays, networks, functions."""
+"""The one rule for reuse: a stored result is taken only if all that it was made from is the same.
+
+A store's row, a run, a cache and a piece of an audit each name their parts in a call of :func:`identify`. It turns
+settings, arrays, networks and functions into JSON that is equal only for values that act alike. That JSON is part of
+the stored formats: a change to how a value is described orphans every result that was made from one.
+"""
 
 import hashlib
 import json
@@ -7,7 +12,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cached_property
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -17,10 +22,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nbsupport.identity import hidden_inputs
-from nbsupport.identity.user_code import instructions, is_users, names_used, used_members, users_members, variables
+from nbsupport.plumbing import user_code
 from nbsupport.plumbing.files import digest
 
+_HASH = re.compile(r"[0-9a-f]{16}")
+_LONGEST_SHOWN = 40
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 AS_BUILT = "_nbsupport_as_built"  # where a network keeps the package's note of its layers
 _MODULE_STATE = {*vars(nn.Module()), "_compiled_call_impl", AS_BUILT}  # the rest is what PyTorch keeps in every layer
@@ -34,6 +40,66 @@ _STORED_NAMES = {
     "get_recipe": "train.recipes.get_recipe",
     "project_path": "runs.project.project_path",
 }
+
+
+@dataclass(frozen=True)
+class Identity:
+    """``parts`` is JSON, and is kept beside the result, so that "why was this redone?" has an answer.
+
+    ``unknown`` names values that cannot be compared. An identity that has any equals no other.
+    """
+
+    step: str
+    parts: dict[str, Any]
+    unknown: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        return digest([self.step, self.parts])
+
+    def changed_parts(self, earlier: Mapping[str, Any]) -> set[str]:
+        """Returns the names of the parts that differ from those of an earlier result."""
+        return {name for name in {*earlier, *self.parts} if earlier.get(name) != self.parts.get(name)}
+
+    def changes(self, earlier: Mapping[str, Any]) -> list[str]:
+        """Returns the differences from the parts of an earlier result, in words: ``recipe.epochs was 20, now 30``."""
+        return _changes(earlier, self.parts, prefix="")
+
+
+def identify(step: str, version: int = 1, **parts: Any) -> Identity:
+    """Returns the identity of what ``step`` makes from ``parts``. Raise ``version`` when a correction changes that.
+
+    A part is anything that :class:`Describer` takes. One that is None is left out, as is a setting at its default, so
+    that a later release can add either without orphaning a result.
+    """
+    describer = Describer()
+    described = {name: describer.describe(value) for name, value in parts.items() if value is not None}
+    return Identity(step, {**described, "version": version}, tuple(describer.unknown))
+
+
+def _changes(earlier: Mapping[str, Any], now: Mapping[str, Any], prefix: str) -> list[str]:
+    changes = []
+    for name in sorted({*earlier, *now}):
+        before = earlier.get(name, ...)
+        after = now.get(name, ...)
+        if before == after:
+            continue
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            changes += _changes(before, after, prefix=f"{prefix}{name}.")
+        elif _is_readable(before) and _is_readable(after):
+            changes.append(f"{prefix}{name} was {_shown(before)}, now {_shown(after)}")
+        else:
+            changes.append(f"{prefix}{name} changed")
+    return changes
+
+
+def _is_readable(value: Any) -> bool:
+    text = _shown(value)
+    return len(text) <= _LONGEST_SHOWN and not _HASH.search(text)
+
+
+def _shown(value: Any) -> str:
+    return "the default" if value is ... else repr(value)
 
 
 class Describer:
@@ -62,7 +128,7 @@ class Describer:
         self._open.append(value)
         try:
             described = self._describe_object(value)
-            orders = hidden_inputs.dict_orders(hidden_inputs.users_values(value))
+            orders = user_code.dict_orders(user_code.users_values(value))
             return {"value": described, "order": digest(self.describe(orders))} if orders else described
         except Exception:  # an object may refuse to be looked into with any error, and may be nested without end
             return self._describe_unknown(f"a {type(value).__name__}")
@@ -155,8 +221,8 @@ class Describer:
     def _describe_class(self, kind: type) -> Any:
         """Returns the name and code of a user's class, and the bare name of a library's, whose module may change."""
         if kind not in self._classes:
-            members = [users_members(base) for base in kind.__mro__]
-            if is_users(kind) or any(members):
+            members = [user_code.users_members(base) for base in kind.__mro__]
+            if user_code.is_users(kind) or any(members):
                 bases = [base.__name__ for base in kind.__mro__]
                 self._classes[kind] = {"name": kind.__name__, "code": digest(self.describe([bases, members]))}
             else:
@@ -167,24 +233,24 @@ class Describer:
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         if file := self._file_read_by(function):
             return self._describe_unknown(f"{file} (read it into a variable, outside {function.__name__})")
-        if not is_users(function):
+        if not user_code.is_users(function):
             name = _library_name(function)
             # One that a library made or wrapped for the user holds what they gave it.
             return {"name": name, "code": digest(self.describe(enclosed))} if enclosed else name
-        names = names_used(function)
-        used = {name: used_members(value, names) for name, value in variables(function).items()}
+        names = user_code.names_used(function)
+        used = {name: user_code.used_members(value, names) for name, value in user_code.variables(function).items()}
         defaults = [function.__defaults__, function.__kwdefaults__]
-        code = [instructions(function.__code__), defaults, used, vars(function)]
-        if environment := hidden_inputs.environment_read_by(function):
+        code = [user_code.instructions(function.__code__), defaults, used, vars(function)]
+        if environment := user_code.environment_read_by(function):
             code.append(environment)
         return {"name": function.__name__, "code": digest(self.describe(code))}
 
     def _file_read_by(self, function: FunctionType) -> str | None:
-        if is_users(function):
-            file = hidden_inputs.file_read_by(function)
+        if user_code.is_users(function):
+            file = user_code.file_read_by(function)
         else:  # such as np.load under another name
-            file = "a file" if hidden_inputs.READERS.fullmatch(function.__name__) else None
-        return file if file and not hidden_inputs.only_sets_up(self._open) else None
+            file = "a file" if user_code.READERS.fullmatch(function.__name__) else None
+        return file if file and not user_code.only_sets_up(self._open) else None
 
 
 def _library_name(function: FunctionType) -> str:
@@ -215,14 +281,14 @@ def layer_parts(layer: nn.Module) -> dict[str, Any]:
     """Returns all of one layer, but only the shapes of its weights and the order of the layers and dicts inside it."""
     tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
     children = dict(layer.named_children())
-    dicts = [children] if isinstance(layer, nn.ModuleDict) else hidden_inputs.users_values(layer)
+    dicts = [children] if isinstance(layer, nn.ModuleDict) else user_code.users_values(layer)
     return {
         "class": type(layer),
         "settings": {name: value for name, value in vars(layer).items() if name not in _MODULE_STATE},
         "hooks": _hooks_of(layer),
         "shapes": {name: [tensor.shape, tensor.dtype] for name, tensor in tensors},
         "unsaved": {name: tensor for name, tensor in tensors if name in layer._non_persistent_buffers_set},
-        "order": list(children) if isinstance(layer, nn.Sequential) else hidden_inputs.dict_orders(dicts) or None,
+        "order": list(children) if isinstance(layer, nn.Sequential) else user_code.dict_orders(dicts) or None,
     }
 
 

@@ -1,30 +1,36 @@
 """What every stored result does with its identity: keeps it, says what it decided, and can be forced."""
 
+import json
 import os
 import shutil
+import subprocess
 import time
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nbsupport.identity.parts import Identity
-from nbsupport.identity.provenance import provenance
-from nbsupport.plumbing import ranks
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import read_document, write_document
+
+if TYPE_CHECKING:  # the command line imports this file, and must not wait for PyTorch
+    from nbsupport.plumbing.identity import Identity
+
 
 VERSION = 1
 NAME = "identity.json"
 FORCED_AT = "NBSUPPORT_FORCED_AT"  # when the command was given, so that a requeued job does not start over
+COMMAND = "NBSUPPORT_COMMAND"  # in the environment: the command that is running, so that its kernels know it too
+_PROJECT = Path(__file__).resolve().parents[2]
 
 
 def say(text: str) -> None:
-    """Prints one line, once, however many processes share the work."""
-    if ranks.rank() == 0:
-        print(text, flush=True)
+    """Prints one line, at once. Of several processes that share the work, only the first is heard."""
+    print(text, flush=True)
 
 
-def keep_identity(folder: Path, identity: Identity) -> None:
+def keep_identity(folder: Path, identity: "Identity") -> None:
     """Writes the identity beside the result in ``folder``."""
     content = {"step": identity.step, "digest": identity.digest, "parts": identity.parts, "made_by": provenance()}
     write_document(folder / NAME, "identity", VERSION, content)
@@ -37,7 +43,7 @@ def kept_parts(folder: Path) -> dict[str, Any] | None:
     return read_document(folder / NAME, "identity", VERSION)["parts"]
 
 
-def why_new(identity: Identity, others: list[Path]) -> str:
+def why_new(identity: "Identity", others: list[Path]) -> str:
     """Returns how the nearest of the results in ``others`` differs, or an empty text if there is none."""
     if identity.unknown:
         return f"it depends on {identity.unknown[0]}, which cannot be compared, so it is never reused or resumed"
@@ -94,3 +100,18 @@ def undo_broken_swaps(parent: Path) -> None:
 
 def _set_aside(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.earlier")
+
+
+@cache
+def provenance() -> dict[str, str]:
+    """Returns the package's version, and its commit. That ends in ``-dirty`` after edits, and may be ``unknown``."""
+    return {"nbsupport": distribution("nbsupport").version, "commit": _commit() or "unknown"}
+
+
+def _commit() -> str | None:
+    if (_PROJECT / ".git").exists() and shutil.which("git"):
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, cwd=_PROJECT, capture_output=True, text=True).stdout.strip()
+    # pip records the commit of a package that it installed from a git URL (PEP 610).
+    installed_from = json.loads(distribution("nbsupport").read_text("direct_url.json") or "{}")
+    return installed_from.get("vcs_info", {}).get("commit_id")

@@ -1,9 +1,15 @@
-"""Progress in whole lines, which read the same in a notebook, a terminal and a batch log."""
+"""For long loops: progress in whole lines, which read the same in a notebook and a batch log, and work in threads."""
 
 import sys
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Progress(tqdm):
@@ -36,3 +42,13 @@ class Progress(tqdm):
         self.n += count
         self.initial += count
         self.last_print_n += count
+
+
+def ahead(pool: Executor, function: Callable[[T], U], items: Iterable[T], depth: int) -> Iterator[U]:
+    """Yields what ``pool.map`` would, but runs only ``depth`` items ahead, and not all of ImageNet at once."""
+    running: deque[Future[U]] = deque()
+    for item in items:
+        running.append(pool.submit(function, item))
+        if len(running) > depth:
+            yield running.popleft().result()
+    yield from (future.result() for future in running)

@@ -6,6 +6,7 @@ import sys
 import threading
 from dataclasses import dataclass, make_dataclass
 from functools import partial
+from types import FunctionType
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,10 @@ import pytest
 import torch
 from torch import nn
 
-from nbsupport import Recombination
-from nbsupport.identity.describing import layer_parts
-from nbsupport.identity.parts import identify
-from nbsupport.identity.provenance import provenance
-from nbsupport.identity.reuse import FORCED_AT, is_forced, staging_folder, swap_in, undo_broken_swap
+from nbsupport import Recombination, open_photos
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.plumbing.identity import identify, layer_parts
+from nbsupport.plumbing.reuse import FORCED_AT, is_forced, provenance, staging_folder, swap_in, undo_broken_swap
 
 CELL = """
 import functools, math
@@ -82,7 +81,7 @@ def test_what_changes_no_result_does_not_count(old, new):
 
 
 def test_another_process_gives_the_same_identity():
-    code = f"{CELL}\nfrom nbsupport.identity.parts import identify\nprint(identify('test', idea=idea).digest)"
+    code = f"{CELL}\nfrom nbsupport.plumbing.identity import identify\nprint(identify('test', idea=idea).digest)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == of_cell(CELL).digest
 
@@ -144,6 +143,12 @@ def test_the_mode_of_a_network_counts_where_a_users_function_runs_it(wrap):
     in_training = identify("run", loss=loss).digest
     teacher.eval()
     assert identify("run", loss=loss).digest != in_training
+
+
+def test_a_function_of_the_package_can_move_without_changing_an_identity():
+    moved = FunctionType(open_photos.__code__, {"__name__": "nbsupport.elsewhere"})
+    assert identify("test", idea=moved).parts["idea"] == "nbsupport.photos.layouts.open_photos"
+    assert identify("test", idea=swap_in).parts["idea"] == "nbsupport.swap_in"
 
 
 def test_a_new_setting_at_its_default_orphans_nothing():

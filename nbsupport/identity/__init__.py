@@ -1,1 +1,0 @@
-"""The one rule that decides whether a stored result is reused."""
