@@ -22,7 +22,7 @@ from nbsupport.train import Execution, classifiers, get_recipe, new_classifier, 
 
 KILLS = 6
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["nbsupport.train", "nbsupport.segment"])
+PROCESSES.set_forkserver_preload(["nbsupport.train.classifiers", "nbsupport.segment.build"])
 
 
 def logged(function, log, describe):
