@@ -9,12 +9,10 @@ from nbsupport.measure.bias.studies import audit_settings
 from nbsupport.measure.bias.verdicts import background_verdicts
 from nbsupport.measure.choice import choose_model
 from nbsupport.measure.comparisons import result_tables
-from nbsupport.measure.groups import group_table, read_groups
-from nbsupport.measure.latent.centroids import class_centroids, distance_table
-from nbsupport.measure.latent.embeddings import pair_maps, patch_maps
-from nbsupport.measure.latent.llb_scores import llb_table, score_llb
-from nbsupport.measure.latent.objects import ObjectIndex
+from nbsupport.measure.embeddings import class_centroids, pair_maps, patch_maps
 from nbsupport.measure.named_models import keep_scores, models_to_audit, named_model, trained_llb
+from nbsupport.measure.objects import ObjectIndex
+from nbsupport.measure.scores import group_table, llb_table, read_groups, score_llb
 from nbsupport.measure.trials import trial_run
 
 __all__ = [
@@ -26,7 +24,6 @@ __all__ = [
     "choose_model",
     "class_centroids",
     "class_evidence",
-    "distance_table",
     "group_table",
     "keep_scores",
     "llb_table",

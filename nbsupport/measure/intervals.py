@@ -1,4 +1,4 @@
-"""95% intervals that hold on few photos, and at 0% and 100%.
+"""What may be luck: 95% intervals that hold on few photos and at 0% and 100%, and tests against guessing.
 
 A plain bootstrap knows only the photos that were seen: if a model got all of them right, its interval has no width.
 Here each resample gives random weights to the photos (the Bayesian bootstrap), and to one more photo that was not seen.
@@ -8,14 +8,18 @@ plain accuracy, this is Clopper and Pearson's exact interval.
 The weights depend only on the number of photos, so the estimates of two conditions or two models are paired.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+from scipy.stats import binom
 
 from nbsupport.runs.records import with_seeds
 
 _WEIGHTS_AT_ONCE = 2_000_000
+_UNLIKELY = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,3 +137,39 @@ def _halfway(weights: np.ndarray) -> np.ndarray:
     """Returns the column at which each row's running sum reaches half of its total."""
     running = weights.cumsum(axis=1)
     return np.argmax(running >= running[:, -1:] / 2, axis=1)
+
+
+def share_error(share: float, photos: float) -> float:
+    """Returns the standard error of a share of photos. A right and a wrong one are added, so that it is never 0."""
+    padded = (share * photos + 1) / (photos + 2)  # as Agresti and Caffo do
+    return math.sqrt(padded * (1 - padded) / (photos + 2))
+
+
+def seed_difference(values: pd.Series, baseline: pd.Series, photo_error: float = 0) -> dict[str, float]:
+    """Returns the mean difference over the seeds that both have, and its 95% interval, which takes two of them.
+
+    ``photo_error`` is the difference's standard error for the choice of photos, which all seeds share.
+    """
+    seeds = values.index.intersection(baseline.index)
+    paired = values[seeds] - baseline[seeds]
+    mean = paired.mean(skipna=False)
+    if len(paired) < 2:
+        return {"difference": mean, "low": np.nan, "high": np.nan}
+    low, high = with_seeds(mean, mean - 1.96 * photo_error, mean + 1.96 * photo_error, paired)
+    return {"difference": mean, "low": low, "high": high}
+
+
+def guessing_accuracy(labels: np.ndarray) -> float:
+    """Returns the accuracy of always naming the commonest class. Photos of one class count as half of two."""
+    _, counts = np.unique(labels, return_counts=True)
+    return counts.max() / len(labels) if len(counts) > 1 else 0.5
+
+
+def beats_guessing(right: int, photos: int, chance: float) -> bool:
+    """Returns whether guessing would hardly ever get so many right."""
+    return bool(binom.sf(right - 1, photos, chance) < _UNLIKELY)
+
+
+def is_near_chance(right: int, photos: int, chance: float) -> bool:
+    """Returns whether the score may be luck, and is less than a third of the way from chance to a perfect one."""
+    return right / photos < chance + (1 - chance) / 3 and not beats_guessing(right, photos, chance)

@@ -22,17 +22,14 @@ def named_model(
 
     A relative path is read from the project's root, and ``run:<experiment>`` is that experiment's first run.
     """
-    options: dict[str, Any] = {} if size is None else {"size": size}
-    return load_classifier(_resolve(str(name), output_dir), **options).to(pick_device(device))
-
-
-def _resolve(name: str, output_dir: PathLike) -> str:
-    """Returns the name as :func:`load_classifier` takes it."""
+    name = str(name)
     if name.startswith("run:"):
         name = str(_first_run(output_dir, name.removeprefix("run:"), made_by="the notebook that trains it"))
     prefix, rest = split_name(name)
-    path = project_path(rest)
-    return f"{prefix}{path}" if path.exists() else name
+    if project_path(rest).exists():
+        name = f"{prefix}{project_path(rest)}"
+    options: dict[str, Any] = {} if size is None else {"size": size}
+    return load_classifier(name, **options).to(pick_device(device))
 
 
 def models_to_audit(models: Mapping[str, PathLike], output_dir: PathLike, experiment: str) -> dict[str, Classifier]:

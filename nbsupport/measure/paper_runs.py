@@ -1,14 +1,16 @@
 """Decides whether a run may stand beside a published figure: only with the data, model and recipe of that figure."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbsupport.identity.describing import all_settings
 from nbsupport.identity.reuse import kept_parts
 from nbsupport.llb.settings import BranchSettings
-from nbsupport.plumbing.errors import differences
+from nbsupport.plumbing.errors import InputError, differences
 from nbsupport.recombine.studies import get_arms
 from nbsupport.runs.records import Run
+from nbsupport.store import SceneStore
 from nbsupport.train.recipes import RECIPES, Recipe
 
 
@@ -21,6 +23,7 @@ class DataSet(NamedTuple):
 
 IMAGENET = DataSet("ImageNet", 1000, 1_281_167, 50_000)
 TINY_IMAGENET = DataSet("TinyImageNet", 200, 100_000, 10_000)
+_STORE_DATA = {"imagenet": IMAGENET, "tiny-imagenet-200": TINY_IMAGENET}  # by the output folder's name
 _PLACES = DataSet("Places365", 365, 1_803_460, 36_500)
 _INATURALIST = DataSet("iNaturalist 2018", 8142, 437_513, 24_426)
 _DOWNSTREAM = {  # the data, the epochs and the batch size
@@ -97,7 +100,7 @@ def is_about(count: float, published: int) -> bool:
 def departure(run: Run, arm: str, setup: Setup) -> str:
     """Returns the first way in which a finished run departs from the setup, or nothing."""
     data = setup.data
-    parts = kept_parts(run.folder) or {}  # the first release kept none
+    parts = kept_parts(run.folder) or {}
     trained = parts.get("store", {}).get("scenes") or parts.get("photos", {}).get("count", data.train)
     scored = int(run.epochs[-1]["evaluated"])
     if not is_about(scored, data.val):
@@ -112,7 +115,7 @@ def departure(run: Run, arm: str, setup: Setup) -> str:
     if arm == "foraug":
         wanted["recombination"] = all_settings(get_arms([arm], misses="drop")[arm])
     if setup.branch:
-        if setup.weights not in settings.get("backbone_weights", setup.weights):  # older records do not say
+        if setup.weights not in settings.get("backbone_weights", setup.weights):  # a record need not say
             return f"its backbone's weights are not those of {setup.weights}"
         _, main_branch, _ = settings["branches"][0]
         settings = {**settings, "branch": main_branch, "alpha": settings["alpha"][0]}
@@ -129,3 +132,19 @@ def departure(run: Run, arm: str, setup: Setup) -> str:
         return "it has a loss or a layer of yours"
     changes = differences(wanted, settings)
     return f"against the paper's preset, {changes[0]}" if changes else ""
+
+
+def store_count(out: Path, folder: str, split: str, count: str) -> list[int]:
+    """Returns how many ``photos`` a store has, or how many are ``cut_out``. It is empty without the paper's store."""
+    data_folder = out if out.resolve().name == folder else out / folder
+    try:
+        store = SceneStore(data_folder / "stores" / split)
+        store.check_finished()
+    except InputError:
+        return []
+    data = _STORE_DATA[folder]
+    has_its_photos = len(store.classes) == data.classes and is_about(len(store), getattr(data, split))
+    has_its_masks = store.settings.get("imported") or store.settings.get("detector", "").startswith("grounding")
+    if not (has_its_photos and has_its_masks):
+        return []
+    return [len(store) if count == "photos" else store.counts().done.sum()]

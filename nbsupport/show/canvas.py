@@ -39,6 +39,12 @@ def plain(text: object, width: int = 0) -> str:
     return "\n".join(lines).replace("$", r"\$")
 
 
+def counted(count: int, noun: str) -> str:
+    """Returns ``1 patch`` or ``2 patches``."""
+    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def panels(count: int, width: float = 4.2, height: float = 3.2) -> tuple[Figure, list[Axes]]:
     """Returns a figure and its plots, which stand side by side."""
     figure = Figure(width * count, height)
@@ -66,6 +72,15 @@ def draw(axis: Axes, picture: Any, title: str = "", outline: Any = None) -> None
     if outline is not None and outline.any() and min(outline.shape) > 1:
         axis.contour(np.asarray(outline).astype(float), [0.5], colors="#FFE100", linewidths=1)
     axis.set_title(plain(title, 22), fontsize=8)
+
+
+def picture_sheet(rows: Sequence[Sequence[tuple[Any, str]]], row_titles: Sequence[str] = ()) -> Figure:
+    """Returns a sheet from rows of (picture, title). The rows may differ in length."""
+    figure, axes = grid(len(rows), max(1, *map(len, rows)), row_titles=row_titles)
+    for line, row in zip(axes, rows, strict=True):
+        for axis, (picture, title) in zip(line, row, strict=False):
+            draw(axis, picture, title)
+    return figure
 
 
 def draw_bars(axis: Axes, names: Sequence[str], shares: Sequence[float], title: str) -> None:

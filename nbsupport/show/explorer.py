@@ -10,13 +10,12 @@ import numpy as np
 import traitlets
 
 from nbsupport.llb.muting import log_odds
-from nbsupport.measure.latent.explanations import Explanation
-from nbsupport.measure.latent.objects import ObjectIndex
+from nbsupport.measure.objects import Explanation, ObjectIndex
 from nbsupport.photos.names import class_name
 from nbsupport.photos.reader import capped, read_image
 from nbsupport.plumbing.errors import InputError
-from nbsupport.show.canvas import Figure
-from nbsupport.show.explanations import counted, crop_note, explanation_figure, tints, verdict
+from nbsupport.show.canvas import Figure, counted
+from nbsupport.show.objects import crop_note, explanation_figure, tints, verdict
 from nbsupport.show.widgets import Interactive, Panel, inline
 
 _LARGEST_UPLOAD = 200_000_000  # bytes
@@ -31,7 +30,8 @@ def object_explorer(index: ObjectIndex) -> ipywidgets.Widget:
 
     Opening a photo costs a pass of the model. Nothing in it changes the model.
     """
-    return Panel([_Explorer(index)])
+    explorer = _Explorer(index)
+    return Panel([explorer], explorer.still)
 
 
 class _Explorer(Interactive):

@@ -1,26 +1,49 @@
-"""Latent objects: where they fire, what they look like, and whose they are."""
+"""Latent objects: where they fire, what they look like, and which count for and against an answer."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Rectangle
-from PIL import Image, ImageEnhance
+from PIL import ImageEnhance
 
-from nbsupport.measure.latent.objects import ObjectIndex, ObjectMap
+from nbsupport.measure.objects import Explanation, ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
-from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
-from nbsupport.show.explanations import counted
+from nbsupport.show.canvas import Figure, counted, draw, grid, plain
 
 _TINTS = ["#E000E0", "#00C8C8", "#E8C400", "#FF3000"]  # the rarest in photos first
 _DIGIT_INCHES = 0.105  # a digit at 9 points, with room to part one number from the next
 _NUMBERS_ON_A_FINE_GRID = 12
+_FOR = "#0077FF"  # as in browser/style.css
+_AGAINST = "#FF5500"
+_FULL_TINT = 0.6  # an opacity through which the photo still shows
 
 
-def draw_object_map(axis: Axes, object_map: ObjectMap, tints: Mapping[int, str], title: str, inches: float) -> None:
+def object_maps(index: ObjectIndex, labels: Sequence[int], each: int = 2) -> Figure:
+    """Returns a row of photos per class, with each class's typical objects tinted.
+
+    Where the patches are too small for their numbers, only a photo's largest objects are numbered.
+    """
+    typical = index.typical_objects(labels)
+    class_tints = dict(zip(labels, cycle(_TINTS)))
+    object_tints = {number: class_tints[label] for number, label in typical.items()}
+    inches = min(max(0.33 * len(index[0].objects), 3), 6)
+    figure, axes = grid(len(labels), each, inches)
+    names = []
+    for line, label in zip(axes, labels, strict=True):
+        name = class_name(index.classes[label])
+        for axis, row in zip(line, np.flatnonzero(index.labels == label).tolist(), strict=False):
+            _draw_object_map(axis, index[row], object_tints, name, inches)
+        names.append(plain(f"{counted(list(typical.values()).count(label), 'object')} typical of {name}", 36))
+    handles = [Rectangle((0, 0), 1, 1, color=class_tints[label]) for label in labels]
+    figure.legend(handles, names, loc="outside lower center", ncols=min(each, 2), frameon=False, fontsize=9)
+    return figure
+
+
+def _draw_object_map(axis: Axes, object_map: ObjectMap, tints: Mapping[int, str], title: str, inches: float) -> None:
     """Draws the photo under its grid, with its patches' object numbers. ``tints`` has a colour for some objects."""
     objects = object_map.objects
     side = len(objects)
@@ -59,59 +82,6 @@ def _places_of_largest(objects: np.ndarray, gap: float) -> list[tuple[int, int]]
     return places
 
 
-def draw_patch(axis: Axes, patch: Image.Image) -> None:
-    """Draws a tile of a gallery, with a frame around the patch in its middle."""
-    draw(axis, patch)
-    third = patch.width / 3
-    axis.add_patch(Rectangle((third - 0.5, third - 0.5), third, third, fill=False, ec="#FFE100", lw=1))
-
-
-def _tints(index: ObjectIndex, labels: Sequence[int]) -> tuple[dict[int, str], dict[int, str]]:
-    """Returns a tint for each class, and the same for each of its typical objects."""
-    of_class = dict(zip(labels, cycle(_TINTS)))
-    return of_class, {number: of_class[label] for number, label in index.typical_objects(labels).items()}
-
-
-def object_maps(index: ObjectIndex, labels: Sequence[int], each: int = 2) -> Figure:
-    """Returns a row of photos per class, with each class's typical objects tinted.
-
-    Where the patches are too small for their numbers, only a photo's largest objects are numbered.
-    """
-    class_tints, tints = _tints(index, labels)
-    patches_per_side = len(index[0].objects)
-    inches = min(max(0.33 * patches_per_side, 3), 6)
-    figure, axes = grid(len(labels), each, inches)
-    for line, label in zip(axes, labels, strict=True):
-        rows = np.flatnonzero(index.labels == label).tolist()
-        for axis, row in zip(line, rows, strict=False):
-            draw_object_map(axis, index[row], tints, class_name(index.classes[label]), inches)
-    counts = Counter(index.typical_objects(labels).values())
-    handles = [Rectangle((0, 0), 1, 1, color=tint) for tint in class_tints.values()]
-    names = [
-        plain(f"{counted(counts[label], 'object')} typical of {class_name(index.classes[label])}", 36)
-        for label in class_tints
-    ]
-    figure.legend(handles, names, loc="outside lower center", ncols=min(each, 2), frameon=False, fontsize=9)
-    return figure
-
-
-def class_histograms(index: ObjectIndex, labels: Sequence[int], count: int = 12) -> Figure:
-    """Returns each class's most frequent objects over all its photos, tinted as in :func:`object_maps`."""
-    _, tints = _tints(index, labels)
-    figure, axes = panels(len(labels), 4.4, 2.8)
-    for axis, label in zip(axes, labels, strict=True):
-        shares = index.counts[label] / max(index.counts[label].sum(), 1)
-        in_use = int(np.count_nonzero(shares))
-        top = np.argsort(-shares, kind="stable")[: min(count, in_use)].tolist()
-        axis.bar(range(len(top)), shares[top], color=[tints.get(number, "darkgrey") for number in top])
-        axis.set_xticks(range(len(top)), map(str, top), fontsize=8, rotation=90 if len(shares) > 1000 else 0)
-        axis.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-        axis.locator_params("y", steps=[1, 2, 5])
-        axis.set(xlabel="object", ylabel="of the class's patches")
-        axis.set_title(plain(f"{class_name(index.classes[label])}: {counted(in_use, 'object')}", 44), fontsize=10)
-    return figure
-
-
 def object_galleries(index: ObjectIndex, objects: Sequence[int], count: int = 10) -> Figure:
     """Returns a row per object with random patches of it, each framed in its surround."""
     figure, axes = grid(len(objects), count, 0.95)
@@ -122,44 +92,96 @@ def object_galleries(index: ObjectIndex, objects: Sequence[int], count: int = 10
             title += f"\n{foreground:.0%} in masks"
         line[0].set_ylabel(title, fontsize=7)
         for axis, (row, patch) in zip(line, index.gallery(int(number), count), strict=False):
-            name = class_name(index.classes[index.labels[row]])
-            draw_patch(axis, patch)
-            axis.set_title(plain(name, 15), fontsize=6, pad=2)
+            third = patch.width / 3
+            axis.imshow(patch)
+            axis.add_patch(Rectangle((third - 0.5, third - 0.5), third, third, fill=False, ec="#FFE100", lw=1))
+            axis.set_title(plain(class_name(index.classes[index.labels[row]]), 15), fontsize=6, pad=2)
     return figure
 
 
-def object_statistics(index: ObjectIndex) -> Figure:
-    """Returns plots of how evenly objects are used, how many a class has and, with a store, where each one lies."""
-    figure, axes = panels(2 if index.store is None else 3, 3.9)
-    _draw_use(axes[0], index)
-    _draw_objects_per_class(axes[1], index)
-    if index.store is not None:
-        _draw_foreground_shares(axes[2], index)
+def explanation_figure(explanation: Explanation, count: int = 10) -> Figure:
+    """Returns the photo, where it counts for and against the mixture's answer, and its ``count`` strongest objects.
+
+    Each of those costs a pass of the branch. The tint of the others is an estimate.
+    """
+    figure = Figure(10, 3.6)
+    photo, tinted, bars = figure.subplots(1, 3, width_ratios=[1, 1, 1.05])
+    figure.suptitle(plain(verdict(explanation, explanation.model.alpha), 120), fontsize=10)
+    draw(photo, explanation.map.image)
+    photo.set_xlabel(plain(crop_note(explanation), 40), fontsize=8)
+    for axis in (photo, tinted):
+        axis.set(xticks=[], yticks=[], frame_on=False)
+    if not explanation.can_mute:
+        bars.set_axis_off()
+        tinted.set_title("This branch cannot mute objects.", fontsize=9)
+        return figure
+
+    effects = explanation.effects()
+    while not (effects.measured[effects.effect.isna()].all() and effects.measured.head(count).all()):
+        effects = explanation.effects(measure=1)
+    name = class_name(explanation.model.classes[explanation.answer])
+    _draw_tints(tinted, explanation, effects)
+    tinted.set_xlabel(plain(f"for {name} in blue, against it in orange", 40), fontsize=8)
+    _draw_effects(bars, effects.head(count))
+    bars.set_xlabel(plain(f"what it adds to the branch's log-odds of {name}", 40), fontsize=8)
     return figure
 
 
-def _draw_use(axis: Axes, index: ObjectIndex) -> None:
-    in_use = len(index.table)
-    axis.plot(range(1, in_use + 1), index.table.patches, color=colour(0), marker="." if in_use < 50 else "")
-    title = f"{in_use:,} of {index.counts.shape[1]:,} objects in use"
-    axis.set(xlabel="objects, most used first", ylabel="patches", yscale="log", title=title)
+def _draw_tints(axis: Axes, explanation: Explanation, effects: pd.DataFrame) -> None:
+    """Draws the photo in grey, with each object's effect shared among its patches."""
+    objects = explanation.map.objects
+    patch_tints = tints(effects)[objects.ravel()].to_numpy().reshape(objects.shape)
+    overlay = np.where(patch_tints[..., None] > 0, to_rgba(_FOR), to_rgba(_AGAINST))
+    overlay[..., 3] = abs(patch_tints)
+    axis.imshow(explanation.map.image.convert("L").convert("RGB"), extent=(0, 1, 1, 0))
+    axis.imshow(overlay, extent=(0, 1, 1, 0), interpolation="nearest")
 
 
-def _draw_objects_per_class(axis: Axes, index: ObjectIndex) -> None:
-    counts = index.counts[np.unique(index.labels)]
-    most_used_first = np.sort(counts, axis=1)[:, ::-1]
-    falls_short = most_used_first.cumsum(axis=1) < 0.9 * counts.sum(axis=1, keepdims=True)
-    needed = np.count_nonzero(falls_short, axis=1) + 1
-    span = needed.min() - 0.5, needed.max() + 0.5
-    axis.hist(needed, bins=min(20, np.ptp(needed) + 1), range=span, color=colour(0), ec="white")
-    axis.locator_params(integer=True)
-    axis.set(xlabel="objects that cover 90% of its patches", ylabel="classes", title="Objects per class")
+def _draw_effects(axis: Axes, effects: pd.DataFrame) -> None:
+    places = range(len(effects))
+    axis.barh(places, effects.effect, color=[_FOR if effect > 0 else _AGAINST for effect in effects.effect])
+    names = [f"object {number} ({counted(count, 'patch')})" for number, count in effects.patches.items()]
+    axis.set_yticks(places, names)
+    axis.tick_params(labelsize=8)
+    axis.locator_params("x", nbins=4)
+    axis.axvline(0, color="black", lw=0.6)
+    axis.invert_yaxis()
+    axis.spines[["top", "right", "left"]].set_visible(False)
 
 
-def _draw_foreground_shares(axis: Axes, index: ObjectIndex) -> None:
-    table = index.table
-    sizes = 4 + 80 * table.patches / table.patches.max()
-    axis.scatter(table.foreground, table.class_share, s=sizes, color=colour(0), alpha=0.5, lw=0)
-    axis.axvline(index.foreground_area, color="grey", ls="--", lw=1)
-    axis.set(xlabel="share inside the masks", ylabel="share in its main class", title="A dot per object")
-    axis.set(xlim=(-0.04, 1.04), ylim=(0, 1.04))
+def verdict(explanation: Explanation, alpha: float, muted: tuple[int, ...] = ()) -> str:
+    """Returns the mixture's answer as a sentence, which says whether it is right if the true class is known."""
+    classes = explanation.model.classes
+    object_map = explanation.muted(muted)
+    probabilities = object_map.probabilities(alpha)
+    answer = int(probabilities.argmax())
+    who = "the backbone alone (alpha is 1)" if alpha == 1 else "the mixture"
+    said = f"{who} answers {class_name(classes[answer])} ({probabilities[answer]:.1%})"
+    if explanation.label is None:
+        return f"The true class is not known; {said}."
+    backbone = int(object_map.visual_logits.argmax())
+    if answer == explanation.label:
+        alone = "" if backbone == answer else f" The backbone alone says {class_name(classes[backbone])}."
+        return f"Right: {said}, the true class.{alone}"
+    alone = " The backbone alone is right." if backbone == explanation.label else ""
+    return f"Wrong: {said}, but the true class is {class_name(classes[explanation.label])}.{alone}"
+
+
+def crop_note(explanation: Explanation) -> str:
+    """Returns in words how much of the photo the model sees."""
+    width, height = explanation.photo.size
+    across, down = explanation.seen
+    if across * down > 0.995:
+        return f"The model sees all of this {width} × {height} photo."
+    return f"The model sees only the centre of this {width} × {height} photo: {across * down:.0%} of it."
+
+
+def tints(effects: pd.DataFrame) -> pd.Series:
+    """Returns the opacity of each object's tint, by its effect per patch. It is negative for one that counts against.
+
+    The strongest twentieth of the patches get the full tint, so that a single strong patch does not pale all others.
+    """
+    per_patch = (effects.effect / effects.patches).fillna(0)
+    strengths = per_patch.abs().repeat(effects.patches)
+    strong = strengths.quantile(0.95) or strengths.max() or 1
+    return _FULL_TINT * (per_patch / strong).clip(-1, 1)

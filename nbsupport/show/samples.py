@@ -1,12 +1,43 @@
-"""Pictures of recombination."""
+"""Pictures of recombination: training samples, the arms of a study, and a widget for every setting."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, get_args, get_type_hints
 
+import ipywidgets
 from matplotlib.ticker import PercentFormatter
 
+from nbsupport.identity.user_code import function_name
 from nbsupport.photos.names import class_name
 from nbsupport.recombine import Recombination, RecombinedDataset
-from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain, spread
+from nbsupport.recombine.crops import Crop
+from nbsupport.recombine.studies import Arm
+from nbsupport.show.canvas import Figure, colour, draw, grid, panels, picture_sheet, plain, spread
+from nbsupport.show.widgets import Panel, Picture, react
+from nbsupport.store import SceneStore
+
+_HINTS = get_type_hints(Recombination)
+_OPTIONS = {
+    "background": get_args(_HINTS["background"]),
+    "size": get_args(_HINTS["size"]),
+    "order": get_args(_HINTS["order"]),
+    "label": get_args(_HINTS["label"]),
+    "originals": (0.0, 0.2, 0.33, 0.5, 1.0, "cos", "linear", "reverse_linear"),
+    "infilled": (True, False),
+    "pruning": (None, 1.0, 0.8, 0.6, 0.4, 0.2, 0.1),
+    "cell": (None, *range(9)),
+    "crop": get_args(Crop),
+}
+_RANGES = {  # lowest, highest, step
+    "size_jitter": (0, 0.9, 0.1),
+    "size_factor": (0.1, 2, 0.1),
+    "jut_out": (0, 1, 0.1),
+    "sigma_max": (0, 12, 0.1),
+    "eta": (-5, 5, 1),
+    "% trained": (0, 100, 1),
+    "draw": (0, 100, 1),
+}
 
 
 def sample_sheet(datasets: Mapping[str, RecombinedDataset], count: int = 8, epoch: int = 0) -> Figure:
@@ -32,3 +63,97 @@ def schedule_plot(arms: Mapping[str, Recombination], epochs: int) -> Figure:
     axis.locator_params("x", integer=True)
     axis.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
+
+
+def study_sheet(store: SceneStore, arms: Mapping[str, Arm], rows: int = 2, crop: Crop = "whole") -> Figure:
+    """Returns a sheet with a column per arm, all with the same random draws in the first epoch, over their labels."""
+    scenes = _example_scenes(store, rows)
+    figure, axes = grid(len(scenes), len(arms), min(1.7, 10.5 / len(arms)))
+    for column, (name, arm) in zip(axes.T, arms.items(), strict=True):
+        data = _example_data(store, arm.recombination, crop)
+        title = plain(name.replace("=", "=\n"), 14)
+        for row, (axis, scene) in enumerate(zip(column, scenes, strict=True)):
+            sample = data.sample(scene)
+            draw(axis, sample.image, title if row == 0 else "")
+            axis.set_xlabel(plain(_label(store.classes, sample.weights), 18), fontsize=7)
+    return figure
+
+
+def recombination_widget(store: SceneStore, start: Recombination | None = None) -> ipywidgets.Widget:
+    """Returns a widget with every setting that changes a sample, at first as in ``start``.
+
+    It spells out the choice as a parameter, and says when a change has left the samples as they were.
+    """
+    start = start or Recombination()
+    first = {field.name: getattr(start, field.name) for field in fields(start)}
+    first |= {"crop": "whole", "% trained": 0, "draw": 0}
+    controls = [_control(name, first[name]) for name in (*_OPTIONS, *_RANGES)]
+    scenes = _example_scenes(store, 12)
+    picture = Picture()
+    status = ipywidgets.HTML()
+
+    def update() -> str:
+        before = None if picture.layout.visibility else picture.value
+        picture.layout.visibility = "hidden"  # if the choice is refused, the last picture must not pass for its own
+        choice = first | {control.description: _value(control) for control in controls}
+        settings = Recombination(**{field.name: choice[field.name] for field in fields(Recombination)})
+        # Only the share of originals follows the schedule: a later epoch would draw every sample anew.
+        share = settings.share_of_originals(choice["% trained"], 100)
+        data = _example_data(store, replace(settings, originals=share), choice["crop"])
+        samples = [data.sample(scene, choice["draw"]) for scene in scenes]
+        tiles = [(sample.image, _label(store.classes, sample.weights)) for sample in samples]
+        picture.show(picture_sheet([tiles[:6], tiles[6:]]))
+        picture.layout.visibility = None
+        remark = "  # that change has no effect on these samples, with the other settings as they are"
+        return _as_parameter(settings) + (remark if picture.value == before else "")
+
+    react(controls, update, status)
+    return Panel([ipywidgets.Box(controls, layout={"flex_flow": "row wrap"}), status, picture])
+
+
+def _control(name: str, value: Any) -> ipywidgets.Widget:
+    """Returns an input that starts at ``value``, even if that is none of the usual ones."""
+    if name in _OPTIONS:
+        values = _OPTIONS[name] if value in _OPTIONS[name] else (*_OPTIONS[name], value)
+        # Each value is in a list of its own, because a dropdown takes None for no choice and goes blank.
+        options = [(str(option), [option]) for option in values]
+        return ipywidgets.Dropdown(options=options, index=values.index(value), description=name)
+    lowest, highest, step = _RANGES[name]
+    slider = ipywidgets.IntSlider if step == 1 else ipywidgets.FloatSlider
+    ends = {"min": min(lowest, value), "max": max(highest, value)}
+    return slider(value, **ends, step=step, description=name, continuous_update=False)
+
+
+def _value(control: ipywidgets.Widget) -> Any:
+    return control.value[0] if isinstance(control, ipywidgets.Dropdown) else round(control.value, 6)
+
+
+def _as_parameter(settings: Recombination) -> str:
+    """Returns the settings that differ from their defaults, as a line for the notebook's parameter cell."""
+    entries = []
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if value != field.default:
+            literal = json.dumps(value) if isinstance(value, str) else value
+            entries.append(f'"{field.name}": {function_name(value) if callable(value) else literal}')
+    return "recombination = {" + ", ".join(entries) + "}"
+
+
+def _example_scenes(store: SceneStore, count: int) -> list[int]:
+    """Returns the indices of up to ``count`` scenes with a cut-out, evenly spaced."""
+    with_cutouts = store.with_cutouts()
+    return with_cutouts[spread(len(with_cutouts), count)].tolist()
+
+
+def _example_data(store: SceneStore, settings: Recombination, crop: Crop) -> RecombinedDataset:
+    """Returns a data set of small, unflipped pictures, whose indices are those of the store."""
+    return RecombinedDataset(store, replace(settings, misses="original"), size=160, crop=crop, flip=False, epochs=100)
+
+
+def _label(classes: Sequence[str], weights: Mapping[int, float]) -> str:
+    """Returns a sample's class in words, or a line for each class with its weight if the label is mixed."""
+    lines = []
+    for label, weight in weights.items():
+        name = class_name(classes[label])
+        lines.append(f"{weight:.0%} {name}" if weight < 1 else name)
+    return "\n".join(lines)

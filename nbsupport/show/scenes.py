@@ -1,22 +1,53 @@
-"""Pictures of the offline stage."""
+"""Pictures of photos and of the scenes made of them, and a widget to reject the bad scenes."""
 
+import html
+import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+import ipywidgets
 import numpy as np
 import pandas as pd
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import PercentFormatter
+from PIL import Image, ImageOps
+from skimage.segmentation import find_boundaries
 
+from nbsupport.measure.bias.leftovers import review_table
+from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import class_name
+from nbsupport.photos.names import plain as plain_name
 from nbsupport.plumbing.errors import InputError, some
+from nbsupport.segment.candidates import grow
+from nbsupport.segment.plain_infill import PLAIN_INFILLS
 from nbsupport.segment.separator import Trace
-from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
+from nbsupport.segment.settings import PAPER_GROWTH
+from nbsupport.show.canvas import Figure, colour, draw, grid, picture_sheet, plain, spread
+from nbsupport.show.widgets import Panel, Picture, error_html, react
 from nbsupport.store import SceneStore
+from nbsupport.store.scenes import Scene
 
 _SCENES_ACROSS = 8
 _MOST_SCENES = 64  # on one sheet
-_TITLES = {"original": "original", "background": "infilled", "grey": "grey"}
+_SCENES_PER_PAGE = 20
+_SIDE = 112  # of each of a scene's two pictures, in pixels
+_OUTLINE = (255, 225, 0)
+_AFTER_A_CHANGE = (
+    "A change is saved at once. Models and audits that rest on that store are then out of date: "
+    "running their notebooks trains and measures again."
+)
+
+
+def class_photos(photos: Photos, classes: Sequence[str], each: int = 2) -> Figure:
+    """Returns the first photos of some classes, a column per class."""
+    class_of_photo = np.array(photos.classes)[photos.labels]
+    members = [np.flatnonzero(class_of_photo == name).tolist() for name in classes]
+    largest_class = max(len(indices) for indices in members)
+    figure, axes = grid(min(each, largest_class), len(classes), 1.7)
+    for column, name, indices in zip(axes.T, classes, members, strict=True):
+        for row, (axis, image) in enumerate(zip(column, photos.readable(indices), strict=False)):
+            draw(axis, image, class_name(name) if row == 0 else "")
+    return figure
 
 
 def trace_steps(traces: Sequence[Trace]) -> Figure:
@@ -43,6 +74,19 @@ def trace_steps(traces: Sequence[Trace]) -> Figure:
     return figure
 
 
+def infill_sheet(store: SceneStore, count: int = 3) -> Figure:
+    """Returns a sheet of some scenes' backgrounds: as stored, and under each infill that needs no weights."""
+    with_cutouts = store.with_cutouts()
+    rows = []
+    for index in with_cutouts[spread(len(with_cutouts), count)].tolist():
+        scene = store[index]
+        assert scene.mask is not None
+        hole = grow(scene.mask, store.settings.get("hole_growth", PAPER_GROWTH))
+        infilled = [(infill(np.asarray(scene.original), hole), name) for name, infill in PLAIN_INFILLS.items()]
+        rows.append([(scene.original, "photo"), (scene.background, "in the store"), *infilled])
+    return picture_sheet(rows)
+
+
 def contact_sheet(store: SceneStore, count: int | None = None, *, scenes: Sequence[str | int] | None = None) -> Figure:
     """Returns a sheet of scenes: photo with its mask, cut-out and background.
 
@@ -52,14 +96,14 @@ def contact_sheet(store: SceneStore, count: int | None = None, *, scenes: Sequen
     table = store.table()
     if scenes is not None:
         indices = _indices_of(store, [scenes] if isinstance(scenes, str) else scenes)
-        return _sheet(store, indices, table.key[indices].tolist())
+        return _sheet([store[index] for index in indices], table.key[indices].tolist())
     class_count = table["class"].nunique()
     if count is None:
         count = min(max(class_count, _SCENES_ACROSS), _MOST_SCENES)
     misses_last = table.sample(frac=1, random_state=0).sort_values("miss", na_position="first", kind="stable")
     turns = misses_last.groupby("class").cumcount()
     indices = sorted(turns.sort_values(kind="stable").index[:count])
-    figure = _sheet(store, indices, [class_name(name) for name in table["class"][indices]])
+    figure = _sheet([store[index] for index in indices], [class_name(name) for name in table["class"][indices]])
     if count < class_count:
         figure.suptitle(f"{count} of the {class_count:,} classes", fontsize=9)
     return figure
@@ -75,31 +119,13 @@ def _indices_of(store: SceneStore, scenes: Sequence[str | int]) -> list[int]:
     return [index_of[scene] for scene in scenes]
 
 
-def worst_scenes(store: SceneStore, each: int = 2) -> Figure:
-    """Returns a sheet of scenes to look at: misses, the most doubted masks, and the smallest and largest."""
-    table = store.table()
-    done = table[table.miss.isna()]
-    reasons = {}
-    for index, reason in table.miss.dropna().head(each).items():
-        reasons[index] = f"miss: {reason}"
-    for index, doubt in done.doubt.nlargest(each).items():
-        reasons[index] = f"doubt: {doubt:.0%}"
-    for index, ratio in done.ratio.nsmallest(each).items():
-        reasons.setdefault(index, f"smallest: {ratio:.1%}")
-    for index, ratio in done.ratio.nlargest(each).items():
-        reasons.setdefault(index, f"largest: {ratio:.0%}")
-    titles = [f"{class_name(table['class'][index])}\n{reason}" for index, reason in reasons.items()]
-    return _sheet(store, list(reasons), titles)
-
-
-def _sheet(store: SceneStore, indices: list[int], titles: list[str]) -> Figure:
+def _sheet(scenes: list[Scene], titles: list[str]) -> Figure:
     """Returns the scenes in bands of three rows."""
-    bands = max(math.ceil(len(indices) / _SCENES_ACROSS), 1)
-    across = math.ceil(len(indices) / bands)
+    bands = max(math.ceil(len(scenes) / _SCENES_ACROSS), 1)
+    across = math.ceil(len(scenes) / bands)
     figure, axes = grid(3 * bands, across, 1.45, ["photo and mask", "cut-out", "background"] * bands)
     frames = np.hstack(np.split(axes, bands)).T  # [scenes, 3]
-    for index, title, (photo, cutout, background) in zip(indices, titles, frames, strict=False):
-        scene = store[index]
+    for scene, title, (photo, cutout, background) in zip(scenes, titles, frames, strict=False):
         draw(photo, scene.original, title, scene.mask)
         cutout.set(frame_on=scene.cutout is not None, facecolor="grey")
         draw(cutout, scene.cutout)
@@ -107,45 +133,142 @@ def _sheet(store: SceneStore, indices: list[int], titles: list[str]) -> Figure:
     return figure
 
 
-def evidence_plot(evidence: pd.DataFrame) -> Figure:
-    """Returns a plot of the class's probability on each kind of picture, sorted: the area under a curve is the mean."""
-    figure, (axis,) = panels(1, 6.5, 3)
-    shares = (np.arange(len(evidence)) + 0.5) / len(evidence)
-    for number, (column, title) in enumerate(_TITLES.items()):
-        label = f"{title}: {evidence[column].mean():.1%} on average"
-        axis.plot(shares, evidence[column].sort_values(ascending=False), color=colour(number), label=label)
-    axis.set(xlabel=f"of {len(evidence):,} scenes, sorted", ylabel="probability of the class", xlim=(0, 1), ylim=(0, 1))
-    for scale in (axis.xaxis, axis.yaxis):
-        scale.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
-    return figure
+def review_widget(
+    store: SceneStore | Mapping[str, SceneStore], evidence: pd.DataFrame | None = None
+) -> ipywidgets.Widget:
+    """Returns a grid of the scenes of a store, or of ``{split: store}``, the most doubted first.
+
+    It filters by split, class, state and key. A click rejects or restores a scene, and is saved at once.
+    """
+    stores = {store.path.name: store} if isinstance(store, SceneStore) else dict(store)
+    return _Review(stores, evidence).widget
 
 
-def store_statistics(store: SceneStore, pruning: float = 0.8) -> Figure:
-    """Returns plots of how large the objects are, where they lie, and which classes lose most photos."""
-    figure, (sizes, places, classes) = panels(3, 3.9)
-    geometry = store.geometry
-    done = geometry.ratio > 0
-    sizes.hist(geometry.ratio[done], bins=25, range=(0, 1), color=colour(0))
-    sizes.axvline(pruning, color=colour(1), ls="--", label="backgrounds pruned from here")
-    sizes.set(xlabel="mask's share of the photo", ylabel="scenes", title="Object size")
-    sizes.margins(y=0.15)
-    sizes.legend(fontsize=8, loc="upper right", framealpha=1, edgecolor="white")
+class _Review:
+    def __init__(self, stores: dict[str, SceneStore], evidence: pd.DataFrame | None) -> None:
+        self.stores = stores
+        self.as_built = {split: store.without_rejections() for split, store in stores.items()}
+        self.scenes = review_table(stores, evidence)
+        self.matches = self.scenes
+        self.filtered_by: list[object] = []
 
-    x = (geometry.left + geometry.right)[done] / (2 * geometry.width[done])
-    y = (geometry.top + geometry.bottom)[done] / (2 * geometry.height[done])
-    *_, heat_map = places.hist2d(x, y, bins=15, range=[[0, 1], [0, 1]], cmap="Blues")
-    figure.colorbar(heat_map, label="scenes")
-    places.set(title="Centre of the object's box", aspect="equal", ylim=(1, 0), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        classes = sorted((class_name(name), name) for name in self.scenes["class"].unique())
+        orders = [("doubt", "doubt")]
+        if self.scenes.class_left.notna().any():
+            orders.append(("class left", "class_left"))
+        self.split = _choice("split", [("all", None), *((split, split) for split in stores)])
+        self.class_name = _choice("class", [("all", None), *classes])
+        self.rejected = _choice("show", [("all", None), ("kept", False), ("rejected", True)])
+        self.order = _choice("order", orders)
+        self.key = ipywidgets.Text(description="key", placeholder="any part of it", continuous_update=False)
+        self.filters = [self.split, self.class_name, self.rejected, self.order, self.key]
 
-    counts = store.counts()
-    losses = counts.missed + counts.unreadable
-    worst = counts.loc[losses.nlargest(12).index[::-1]]
-    for number, kind in enumerate(worst):
-        before = worst.iloc[:, :number].sum(axis=1)
-        classes.barh(range(len(worst)), worst[kind], left=before, color=colour(number), label=kind)
-    classes.set_yticks(range(len(worst)), [plain(class_name(name), 24) for name in worst.index], fontsize=8)
-    title = "Classes, those with most losses" if len(counts) > len(worst) else "Classes"
-    classes.set(xlabel="photos", title=title)
-    classes.legend(fontsize=8, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return figure
+        self.page = ipywidgets.BoundedIntText(1, min=1, max=1, description="page", layout={"width": "12em"})
+        self.tiles = ipywidgets.HBox(layout={"flex_flow": "row wrap"})
+        self.status = ipywidgets.HTML()
+        react([*self.filters, self.page], self._show_page, self.status)
+        filters = ipywidgets.HBox(self.filters, layout={"flex_flow": "row wrap"})
+        paging = ipywidgets.HBox([self._page_button("Previous", -1), self._page_button("Next", 1), self.page])
+        self.widget = Panel([filters, paging, self.status, ipywidgets.HTML(_AFTER_A_CHANGE), self.tiles], self._still)
+
+    def _still(self) -> Figure | None:
+        """Returns a contact sheet of the first matches."""
+        first = list(self.matches.head(_SCENES_ACROSS).itertuples())
+        titles = [f"{row.key}\ndoubt {row.doubt:.0%}" for row in first]
+        return _sheet([self.as_built[row.split][row.scene] for row in first], titles) if first else None
+
+    def _page_button(self, text: str, step: int) -> ipywidgets.Button:
+        def turn_page(button: ipywidgets.Button) -> None:
+            self.page.value += step
+
+        button = ipywidgets.Button(description=text, layout={"width": "7em"})
+        button.on_click(turn_page)
+        return button
+
+    def _show_page(self) -> str:
+        # The matches are found only when a filter changes, so that rejecting scenes shifts no others past the reader.
+        filtered_by = [control.value for control in self.filters]
+        if filtered_by != self.filtered_by:
+            self.filtered_by = filtered_by
+            self.matches = self._find_matches()
+            self.page.value = 1
+            self.page.max = max(math.ceil(len(self.matches) / _SCENES_PER_PAGE), 1)
+        start = (self.page.value - 1) * _SCENES_PER_PAGE
+        earlier_tiles = self.tiles.children
+        self.tiles.children = [self._tile(row) for _, row in self.matches[start : start + _SCENES_PER_PAGE].iterrows()]
+        for tile in earlier_tiles:
+            for widget in (*tile.children, tile):
+                widget.close()
+        return self._summary()
+
+    def _find_matches(self) -> pd.DataFrame:
+        scenes = self.scenes
+        if self.split.value is not None:
+            scenes = scenes[scenes.split == self.split.value]
+        if self.class_name.value is not None:
+            scenes = scenes[scenes["class"] == self.class_name.value]
+        if self.rejected.value is not None:
+            rejected = [(split, key) for split, store in self.stores.items() for key in store.rejected]
+            is_rejected = pd.MultiIndex.from_frame(scenes[["split", "key"]]).isin(rejected)
+            scenes = scenes[is_rejected == self.rejected.value]
+        if part := plain_name(self.key.value):
+            scenes = scenes.loc[[part in plain_name(key) for key in scenes.key]]
+        return scenes.sort_values(self.order.value, ascending=False, kind="stable")
+
+    def _summary(self) -> str:
+        rejected = sum(len(store.rejected) for store in self.stores.values())
+        return (
+            f"Matching scenes: {len(self.matches):,}. Page {self.page.value:,} of {self.page.max:,}. "
+            f"Rejected: {rejected:,} of {len(self.scenes):,} scenes."
+        )
+
+    def _tile(self, row: pd.Series) -> ipywidgets.Widget:
+        picture = Picture()
+        picture.value = _side_by_side(self.as_built[row.split][row.scene])
+        numbers = f"doubt {row.doubt:.0%}"
+        if pd.notna(row.class_left):
+            numbers += f", class left {row.class_left:.0%}"
+        lines = [f"{class_name(row['class'])} ({row.split})", row.key, numbers]
+        button = ipywidgets.Button(layout={"width": "auto"})
+        button.on_click(partial(self._toggle, self.stores[row.split], row.key))
+        _label(button, row.key in self.stores[row.split].rejected)
+        layout = {"width": f"{2 * _SIDE + 6}px", "margin": "0 6px 12px 0"}
+        return ipywidgets.VBox([picture, *map(_caption, lines), button], layout=layout)
+
+    def _toggle(self, store: SceneStore, key: str, button: ipywidgets.Button) -> None:
+        try:
+            if key in store.rejected:
+                store.restore([key])
+            else:
+                store.reject([key])
+            self.status.value = self._summary()
+        except InputError as error:
+            self.status.value = error_html(error)
+        _label(button, key in store.rejected)
+
+
+def _choice(description: str, options: list) -> ipywidgets.Dropdown:
+    return ipywidgets.Dropdown(description=description, options=options, index=0, layout={"width": "15em"})
+
+
+def _caption(text: str) -> ipywidgets.HTML:
+    style = "font-size: 11px; line-height: 1.2; overflow-wrap: anywhere"
+    return ipywidgets.HTML(f'<div style="{style}">{html.escape(text)}</div>', layout={"margin": "0 2px"})
+
+
+def _label(button: ipywidgets.Button, is_rejected: bool) -> None:
+    button.description = "Restore" if is_rejected else "Reject"
+    button.button_style = "danger" if is_rejected else ""
+
+
+def _side_by_side(scene: Scene) -> bytes:
+    """Returns a PNG of the photo with its mask's outline, and of the background."""
+    assert scene.mask is not None and scene.background is not None
+    square = (_SIDE, _SIDE)
+    photo = np.array(ImageOps.pad(scene.original, square, color="white"))
+    mask = np.asarray(ImageOps.pad(Image.fromarray(scene.mask), square))
+    photo[find_boundaries(mask, mode="outer")] = _OUTLINE
+    background = np.asarray(ImageOps.pad(scene.background, square, color="white"))
+    buffer = io.BytesIO()
+    Image.fromarray(np.hstack([photo, background])).save(buffer, format="png")
+    return buffer.getvalue()

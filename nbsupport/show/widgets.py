@@ -3,8 +3,6 @@
 import base64
 import html
 import io
-import re
-import textwrap
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 from typing import Any
@@ -14,16 +12,13 @@ import ipywidgets
 import traitlets
 from huggingface_hub.utils import disable_progress_bars
 from IPython import get_ipython
-from matplotlib.font_manager import findfont
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure
 
-STILL_NOTICE = "This is a picture of a widget, which is live in a running notebook."
-_PAGE_WIDTH = 960  # pixels
-_GAP = 8
+STILL_NOTICE = "A widget, which is live in a running notebook."
 
 
 def is_unattended() -> bool:
@@ -77,10 +72,6 @@ class Interactive(anywidget.AnyWidget):
             self.problem = printable(f"{type(error).__name__}: {error}")
             raise
 
-    def still(self) -> Figure | None:
-        """Returns the figure that stands in for the widget where there is no kernel, or None if it shows nothing."""
-        raise NotImplementedError
-
 
 def inline(image: Image.Image) -> str:
     """Returns a picture as an address that holds the picture itself."""
@@ -90,20 +81,25 @@ def inline(image: Image.Image) -> str:
 
 
 class Panel(ipywidgets.VBox):
-    """A widget's outer box. Where no kernel can answer it, it shows a picture of itself."""
+    """A widget's outer box. Where no kernel can answer it, a picture stands in for it.
+
+    That is the figure which ``still`` returns, or else the :class:`Picture` among its children, if it has one.
+    """
+
+    def __init__(self, children: list[ipywidgets.Widget], still: Callable[[], Figure | None] = lambda: None) -> None:
+        super().__init__(children)
+        self._still = still
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        still = {"text/plain": STILL_NOTICE, "image/png": self.still_picture()}
+        bundle: dict[str, Any] = {"text/plain": STILL_NOTICE}
+        pictures = [child.value for child in self.children if isinstance(child, Picture) and child.value]
+        if figure := self._still():
+            bundle["image/png"] = figure._repr_png_()
+        elif pictures:
+            bundle["image/png"] = bytes(pictures[0])
         if is_unattended():
-            return still  # JupyterLab and nbconvert would prefer the dead widget to its picture
-        return {**super()._repr_mimebundle_(**options), **still}
-
-    def still_picture(self) -> bytes:
-        """Returns a PNG of the widget as it is now, with its controls in words."""
-        page = _arrange([_text(STILL_NOTICE, "#0072B2"), _still(self)], side_by_side=False)
-        buffer = io.BytesIO()
-        page.save(buffer, format="png")
-        return buffer.getvalue()
+            return bundle  # JupyterLab and nbconvert would prefer the dead widget to its picture
+        return {**super()._repr_mimebundle_(**options), **bundle}
 
 
 def react(controls: Iterable[ipywidgets.Widget], update: Callable[[], str], status: ipywidgets.HTML) -> None:
@@ -129,54 +125,3 @@ def react(controls: Iterable[ipywidgets.Widget], update: Callable[[], str], stat
 
 def error_html(error: InputError) -> str:
     return f"<b>{html.escape(str(error))}</b>"
-
-
-def _still(widget: ipywidgets.Widget) -> Image.Image | None:
-    """Returns a picture of a widget and of all inside it, or None if it shows nothing."""
-    if widget.layout.display == "none" or widget.layout.visibility == "hidden":
-        return None
-    if isinstance(widget, ipywidgets.Box):
-        parts = [_still(child) for child in widget.children]
-        return _arrange(parts, side_by_side=not isinstance(widget, ipywidgets.VBox))
-    if isinstance(widget, Picture):
-        return Image.open(io.BytesIO(widget.value)).convert("RGB") if widget.value else None
-    if isinstance(widget, Interactive):
-        figure = widget.still()
-        return Image.open(io.BytesIO(figure._repr_png_())).convert("RGB") if figure else _text(widget.problem)
-    if isinstance(widget, ipywidgets.HTML):
-        without_tags = re.sub("<[^>]*>", "", widget.value)
-        return _text(html.unescape(without_tags), "#555555")
-    if isinstance(widget, ipywidgets.Button):
-        return _text(f"[{widget.description}]")
-    value = getattr(widget, "label", widget.value)  # a dropdown shows the label of its value
-    return _text(f"{widget.description}: {value}" if widget.description else str(value))
-
-
-def _text(text: str, colour: str = "black") -> Image.Image | None:
-    if not text:
-        return None
-    font = ImageFont.truetype(findfont("DejaVu Sans"), 13)
-    lines = textwrap.fill(text, 125)
-    _, _, width, _ = ImageDraw.Draw(Image.new("RGB", (1, 1))).textbbox((0, 0), lines, font)
-    picture = Image.new("RGB", (int(width) + 2 * _GAP, 18 * len(lines.splitlines())), "white")
-    ImageDraw.Draw(picture).text((_GAP, 0), lines, colour, font)
-    return picture
-
-
-def _arrange(parts: list[Image.Image | None], side_by_side: bool) -> Image.Image:
-    """Returns the pictures one under another, or side by side in as many rows as the page needs."""
-    pictures = [part for part in parts if part is not None]
-    corners: list[tuple[int, int]] = []
-    left = top = width = height = 0
-    for picture in pictures:
-        if corners and (not side_by_side or left + picture.width > _PAGE_WIDTH):
-            left = 0
-            top = height + (_GAP if side_by_side else 2)
-        corners.append((left, top))
-        width = max(width, left + picture.width)
-        height = max(height, top + picture.height)
-        left += picture.width + _GAP
-    page = Image.new("RGB", (width, height), "white")
-    for picture, corner in zip(pictures, corners, strict=True):
-        page.paste(picture, corner)
-    return page

@@ -12,7 +12,7 @@ from nbsupport import InputError
 from nbsupport.llb import Branch
 from nbsupport.llb.loss import mix
 from nbsupport.measure import ObjectIndex
-from nbsupport.measure.latent.explanations import Explanation
+from nbsupport.measure.objects import Explanation
 from nbsupport.plumbing.row_cache import cached_rows
 from nbsupport.show import explanation_figure
 

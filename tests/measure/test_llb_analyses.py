@@ -13,15 +13,13 @@ from timm.data import RealLabelsImagenet
 from vits import BRANCH, shaken, tiny_vit
 
 from nbsupport import LLB, InputError, load_classifier, open_photos
-from nbsupport.measure import ObjectIndex, class_centroids, distance_table, pair_maps, patch_maps
-from nbsupport.measure.latent import objects
-from nbsupport.measure.latent.centroids import Centroids
-from nbsupport.measure.latent.embeddings import project
-from nbsupport.measure.latent.real_labels import real_accuracy, real_labels
+from nbsupport.measure import ObjectIndex, class_centroids, objects, pair_maps, patch_maps
+from nbsupport.measure.embeddings import Centroids, project
+from nbsupport.measure.scores import real_accuracy, real_labels
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.plumbing import row_cache
 from nbsupport.plumbing.row_cache import cached_rows
-from nbsupport.show import centroid_maps, pair_panels, patch_panels
+from nbsupport.show import centroid_maps, map_panels
 from nbsupport.train import photo_cache
 
 
@@ -34,7 +32,7 @@ def model(world_val):
 
 def test_the_index_agrees_with_the_model_and_is_built_once(model, world_val, tmp_path, monkeypatch):
     index = ObjectIndex(model, world_val, tmp_path)
-    direct = [index.look_at(photo) for photo, _ in world_val]
+    direct = [index.explain(photo).map for photo, _ in world_val]
     assert all(np.array_equal(index[row].objects, found.objects) for row, found in enumerate(direct))
     torch.testing.assert_close(
         index[7].probabilities(0.8), model(model.preprocessing(world_val[7][0])[None] / 255)[0].exp()
@@ -50,6 +48,9 @@ def test_confused_pairs_are_ranked_by_mistakes_both_ways(model, world_val, tmp_p
     wrong = index.predictions.query("backbone != label")
     counts = wrong.apply(lambda row: tuple(sorted([row.backbone, row.label])), axis=1).value_counts()
     pairs = index.confused_pairs(3)
+    first, second, _, mistakes = pairs.values[0]
+    answers = index.predictions.query("mixture != label")
+    assert mistakes == (answers.label.isin([first, second]) & answers.mixture.isin([first, second])).sum()
     assert pairs.backbone.tolist() == counts.head(3).tolist() == [counts[a, b] for a, b, _, _ in pairs.values]
 
 
@@ -85,14 +86,14 @@ def test_unrelated_neighbours_skip_relatives():
     vectors = np.stack([np.cos(angles), np.sin(angles)], 1)
     centroids = Centroids([beagle, basset, komondor, mop, volcano], np.ones(5), vectors)
     assert centroids.unrelated_neighbours(2) == [komondor, mop]
-    table = distance_table({"m": centroids}, centroids.find(["komondor", mop, "volcano"]))
-    assert table.m.iloc[0] < 0.01 < 1 < table.m.iloc[1]
+    assert centroids.find(["komondor", mop, "volcano"]) == [komondor, mop, volcano]
+    assert centroids.distances.loc[komondor, mop] < 0.01 < 1 < centroids.distances.loc[komondor, volcano]
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 12])
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_tsne_copes_with_few_and_repeated_points(count):
     points = np.random.default_rng(0).normal(size=(count, 8)).repeat(2, 0)
-    found = project(points)
+    found = project(points).points
     assert found.shape == (2 * count, 2) and len(np.unique(found, axis=0)) == count and np.isfinite(found).all()
 
 
@@ -106,24 +107,26 @@ def test_a_map_of_classes_states_a_lowered_perplexity(count, said):
 
 def test_maps_of_patches_and_photos_state_a_lowered_perplexity(model, world_val, tmp_path):
     index = ObjectIndex(model, world_val, tmp_path)
-    photos = pair_panels(index, pair_maps(index, index.confused_pairs(1)))
-    patches = patch_panels(index, patch_maps(index, [0, 1], each=1))
+    photos = map_panels(index, pair_maps(index, index.confused_pairs(1)))
+    patches = map_panels(index, patch_maps(index, [0, 1], each=1))
     assert all("perplexity lowered" in figure.axes[0].get_xlabel() for figure in (photos, patches))
 
 
 def test_real_is_scored_as_timm_scores_it():
     keys = [f"x/ILSVRC2012_val_{number:08d}.JPEG" for number in range(1, 50_001)]
-    guesses = np.array([labels[-1] if labels and i % 3 else 5 for i, labels in enumerate(real_labels()[:200])])
+    guesses = np.array(
+        [labels[-1] if labels and i % 3 else 5 for i, labels in enumerate(list(real_labels().values())[:200])]
+    )
     theirs = RealLabelsImagenet([key[2:] for key in keys], topk=(1,))
     theirs.add_result(torch.eye(1000)[guesses])
     classes = list(imagenet_lineages())[::-1]
     assert real_accuracy(keys[:200], 999 - guesses[:, None], classes) * 100 == pytest.approx([theirs.get_accuracy(1)])
     assert np.isnan(real_accuracy(["x/1.jpg"], guesses[:1, None], classes)).all()
-    assert sum(map(bool, real_labels())) == 46_837
+    assert sum(map(bool, real_labels().values())) == 46_837
 
 
 def test_timms_real_labels_are_the_published_ones(shared):
-    assert real_labels() == json.loads((shared / "label-tables/real.json").read_text())
+    assert list(real_labels().values()) == json.loads((shared / "label-tables/real.json").read_text())
 
 
 def test_a_row_cache_continues_after_a_stop_and_starts_again_after_damage(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from nbsupport.cli.jobs import plan_jobs
 from nbsupport.identity.parts import identify
 from nbsupport.identity.reuse import keep_identity
 from nbsupport.llb import get_branches
-from nbsupport.measure import comparisons, result_tables
+from nbsupport.measure import paper_runs, result_tables
 from nbsupport.measure.comparisons import paper_layouts
 from nbsupport.measure.paper_runs import DataSet, departure, paper_setups
 from nbsupport.models.checkpoints import describe
@@ -188,7 +188,7 @@ def test_one_seed_has_no_interval_and_a_doubtful_ratio_is_marked(tmp_path):
 def test_a_stores_counts_are_a_table_too_if_it_is_the_papers(store, tmp_path, monkeypatch):
     copy = shutil.copytree(store.path, tmp_path / "imagenet" / "stores" / "train")
     assert not table(tmp_path, "foraug-statistics-train").done
-    monkeypatch.setitem(comparisons._STORE_DATA, "imagenet", DataSet("ImageNet", classes=3, train=18, val=0))
+    monkeypatch.setitem(paper_runs._STORE_DATA, "imagenet", DataSet("ImageNet", classes=3, train=18, val=0))
     assert not table(tmp_path, "foraug-statistics-train").done  # its masks were given
     with editing_manifest(copy) as manifest:
         manifest["settings"]["imported"] = "ForNet"

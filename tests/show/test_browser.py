@@ -233,7 +233,7 @@ def test_pointing_at_a_class_shows_its_photos_and_neighbours(outputs, index, tmp
     area = outputs["classes"]
     expect(area.locator(".card b")).to_have_text("disc")
     centroids = class_centroids(index.model, index.photos, tmp_path)
-    place = point_at(area, 1, centroids.points, centroids.classes.index("star"))
+    place = point_at(area, 1, centroids.projection.points, centroids.classes.index("star"))
     expect(area.locator(".tip").nth(1)).to_have_text("star")
     expect(area.locator(".card")).to_contain_text(f"<b>LLB</b>: {centroids.nearest('star').index[0]}")
     expect(area.locator(".card img[alt=star]")).to_have_count(4)
@@ -287,6 +287,7 @@ def test_the_recombination_widget(outputs):
     changes(area.locator("img"), lambda: area.get_by_label("background").select_option("original"))
     changes(area.locator("img"), lambda: slide(area, "eta", ["End"]))
     expect(area).to_contain_text('recombination = {"background": "original", "eta": 5')
-    expect(area).to_contain_text("no effect while background is original")
+    area.get_by_label("pruning").select_option("0.6")
+    expect(area).to_contain_text("has no effect on these samples")
     expect(area.get_by_label("cell")).to_have_value("None")
     area.screenshot(path=SHOTS / "recombination.png")

@@ -16,10 +16,10 @@ from vits import explorable, tiny_vit
 from nbsupport import LLB, InputError, open_photos
 from nbsupport.llb import Branch
 from nbsupport.measure import ObjectIndex
-from nbsupport.measure.latent.centroids import Centroids
-from nbsupport.photos.names import class_name, imagenet_lineages
-from nbsupport.show import centroid_explorer, centroid_maps, class_histograms, object_explorer, object_maps, widgets
-from nbsupport.show.explanations import tints
+from nbsupport.measure.embeddings import Centroids
+from nbsupport.photos.names import imagenet_lineages
+from nbsupport.show import centroid_explorer, centroid_maps, object_explorer, object_maps, widgets
+from nbsupport.show.objects import tints
 
 
 @pytest.fixture(scope="module")
@@ -133,26 +133,16 @@ def test_with_2048_objects_numbers_can_be_read_and_tints_be_seen(world_val, tmp_
         assert len(axis.texts) >= 8 and overlaps(figure, axis.texts) == 0 and axis.texts[0].get_size() >= 9
         is_tinted = axis.images[1].get_array()[..., :3].any(-1)
         assert is_tinted.mean() > 0.3
-    figure = class_histograms(index, [0])
-    figure.draw_without_rendering()
-    axis = figure.axes[0]
-    shown = [float(label.get_text().removesuffix("%")) for label in axis.get_yticklabels()]
-    assert shown == pytest.approx(100 * axis.get_yticks())
 
 
-@pytest.mark.parametrize("count", [12, 30])
-def test_the_names_on_a_map_of_classes_stay_apart_and_lead_to_their_dots(count):
-    classes = list(imagenet_lineages())[150 : 150 + count]
+@pytest.mark.parametrize(("count", "named"), [(12, 12), (1000, 2)])
+def test_a_map_names_all_of_a_few_classes_and_else_the_highlighted(count, named):
+    classes = list(imagenet_lineages())[:count]
     centroids = Centroids(classes, np.ones(count, int), np.eye(count))
-    clumps = np.random.default_rng(0).normal(size=(count, 2)) + 30 * (np.arange(count)[:, None] % 2)
-    vars(centroids)["points"] = clumps
+    vars(centroids)["projection"] = np.random.default_rng(0).normal(size=(count, 2)), ""
     figure = centroid_maps({"model": centroids}, classes[:2])
-    axis = figure.axes[0]
-    assert len(axis.texts) == count and overlaps(figure, axis.texts) == 0
-    assert np.allclose([line.get_xydata()[0] for line in axis.lines], clumps)
-    if count == 30:
-        key = [text.get_text().replace("\n", " ") for text in figure.legends[0].texts]
-        assert key == [f"{text.get_text()} {class_name(name)}" for text, name in zip(axis.texts, classes, strict=True)]
+    names = [text.get_text() for text in figure.legends[0].texts]
+    assert len(names) == named and names[:2] == ["tench", "goldfish"]
 
 
 def test_a_map_of_other_classes_than_the_photos_is_refused(world_val):

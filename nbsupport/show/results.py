@@ -1,16 +1,23 @@
-"""Tables of results in the papers' shape, as Markdown, CSV and LaTeX."""
+"""The results of runs: their curves, their accuracies, and tables in the papers' shape as Markdown, CSV and LaTeX."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from IPython.display import DisplayHandle
+from matplotlib.ticker import MaxNLocator
 
 from nbsupport.measure.comparisons import Table
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.plumbing.tables import write_table
+from nbsupport.runs import Run
+from nbsupport.show.canvas import Figure, colour, panels, plain
 
+_TITLES = {"loss": "training loss", "accuracy": "validation top-1"}
 _LATEX_SIGNS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -19,6 +26,64 @@ _LATEX_SIGNS = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+
+
+class LiveCurves:
+    """Redraws one figure as runs go on: give ``curves.watch(arm)`` to a training call as ``on_epoch``."""
+
+    def __init__(self, metrics: Sequence[str] = ("loss", "accuracy")) -> None:
+        self._metrics = metrics
+        self._arms: dict[str, dict[str, Run]] = {}
+        self._handle = DisplayHandle()
+        self._drawn = 0.0  # when, by the monotonic clock
+
+    def watch(self, arm: str) -> Callable[[Run], None]:
+        """Returns a function that takes a run of this arm after each epoch."""
+        return lambda run: self._update(arm, run)
+
+    def finish(self, arms: Mapping[str, Sequence[Run]]) -> None:
+        """Draws the final curves, with those of runs that were finished before."""
+        show = self._handle.update if self._drawn else self._handle.display
+        show(_curves(arms, self._metrics))
+        self._drawn = time.monotonic()
+
+    def _update(self, arm: str, run: Run) -> None:
+        self._arms.setdefault(arm, {})[run.folder.name] = run
+        if not self._drawn or time.monotonic() - self._drawn > 10:
+            self.finish({name: list(runs.values()) for name, runs in self._arms.items()})
+
+
+def _curves(arms: Mapping[str, Sequence[Run]], metrics: Sequence[str]) -> Figure:
+    """Returns a figure with a panel per metric, a colour per arm, a line per seed."""
+    figure, axes = panels(len(metrics))
+    for axis, metric in zip(axes, metrics, strict=True):
+        axis.set(xlabel="epoch", title=_TITLES.get(metric, metric.rpartition("/")[2].replace("_", " ")))
+        axis.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+        for number, (name, runs) in enumerate(arms.items()):
+            for seed, run in enumerate(runs):
+                points = {epoch["epoch"]: epoch[metric] for epoch in run.epochs if metric in epoch}
+                label = plain(name) if seed == 0 else None
+                marker = "." if len(points) < 20 else ""
+                axis.plot(list(points), list(points.values()), label=label, color=colour(number), marker=marker)
+    axes[0].legend(frameon=False)
+    return figure
+
+
+def arm_bars(arms: Mapping[str, Sequence[Run]], title: str = "") -> Figure:
+    """Returns a bar chart of each arm's mean top-1, with a dot per seed. The dashed line is the first arm's."""
+    figure, (axis,) = panels(1, 6, 1 + 0.3 * len(arms))
+    for row, runs in enumerate(arms.values()):
+        scores = [100 * run.accuracy for run in runs]
+        mean = float(np.mean(scores))
+        axis.barh(row, mean, color=colour(7) if row == 0 else colour(5))
+        axis.plot(scores, [row] * len(scores), ".", color="black", ms=4)
+        label = "not scored" if np.isnan(mean) else f"{mean:.1f}"
+        axis.text(0.01, row, label, transform=axis.get_yaxis_transform(), va="center", fontsize=8)
+        if row == 0:
+            axis.axvline(mean, color="black", ls="--", lw=1)
+    axis.set_yticks(range(len(arms)), [plain(name, 40) for name in arms], fontsize=9)
+    axis.set(xlabel="top-1 in percent", title=plain(title), ylim=(len(arms) - 0.5, -0.5))
+    return figure
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
@@ -88,12 +153,8 @@ def _grid(table: Table) -> pd.DataFrame:
 def _our_value(cell: Any) -> str:
     if not cell.seeds:
         return "not run"
-    text = _number(cell.mean, cell.std, cell.digits) or "undefined"
-    if cell.note:
-        text += " †"
-    if cell.caution:
-        text += " ‡"
-    return text
+    marks = (" †" if cell.note else "") + (" ‡" if cell.caution else "")
+    return (_number(cell.mean, cell.std, cell.digits) or "undefined") + marks
 
 
 def _our_difference(cell: Any) -> str:
@@ -107,10 +168,7 @@ def _number(mean: float, std: float, digits: int) -> str:
     """Returns ``mean ± std``, without what is NaN."""
     if pd.isna(mean):
         return ""
-    text = f"{mean:,.{digits}f}"
-    if pd.notna(std):
-        text += f" ± {std:.{digits}f}"
-    return text
+    return f"{mean:,.{digits}f}" + ("" if pd.isna(std) else f" ± {std:.{digits}f}")
 
 
 def _signed(value: float, digits: int) -> str:

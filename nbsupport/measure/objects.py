@@ -1,8 +1,9 @@
-"""Each patch's latent object, for a set of photos: the index that the maps, galleries and explorer answer from."""
+"""LLB's latent objects: what each does for one photo's answer, and an index of them over many photos."""
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nbsupport.llb.loss import mix
-from nbsupport.measure.latent.explanations import Explanation, ObjectMap
+from nbsupport.llb.muting import BranchPass, log_odds
 from nbsupport.models import LLB
 from nbsupport.models.classifier import Classifier, Preprocessing
+from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
+from nbsupport.photos.reader import MAX_PIXELS
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.row_cache import Rows
@@ -28,6 +31,118 @@ from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
 from nbsupport.train.unseen import seen_photos, unseen_photos
 
 _MASKS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class ObjectMap:
+    """One photo as the model saw it. ``objects`` is [side, side]: each patch's most probable object."""
+
+    image: Image.Image
+    objects: np.ndarray
+    visual_logits: Tensor
+    branch_logits: Tensor
+
+    def probabilities(self, alpha: float) -> Tensor:
+        """Returns the mixture's probability of each class."""
+        return mix(self.visual_logits, self.branch_logits, alpha).exp()
+
+    def agrees_with(self, other: "ObjectMap") -> bool:
+        """Returns whether both heads give the same answers in the other map, and probabilities within 0.1."""
+        for alpha in (0, 1):
+            ours, theirs = self.probabilities(alpha), other.probabilities(alpha)
+            if ours.argmax() != theirs.argmax() or (ours - theirs).abs().max() > 0.1:
+                return False
+        return True
+
+
+class Explanation:
+    """A photo's pass through an LLB model, in which objects can be *muted*: their patches are left out of the branch.
+
+    ``label`` is the true class, if it is known. ``objects`` takes the place of this pass's own map, which may differ
+    in a patch or two from an index that was computed in 16 bits.
+    """
+
+    def __init__(
+        self, model: LLB, photo: Image.Image, label: int | None = None, objects: np.ndarray | None = None
+    ) -> None:
+        if model.preprocessing.resize**2 * max(photo.size) / min(photo.size) > MAX_PIXELS:
+            raise InputError(f"A photo of {photo.width} x {photo.height} pixels is too narrow. Crop it first.")
+        self.model = model
+        self.photo = photo
+        self.label = label
+        image = model.preprocessing.crop(photo)
+        pixels = torch.tensor(np.asarray(image)).permute(2, 0, 1)[None].to(model.device) / 255
+        tap = model.network.tap
+        with torch.no_grad():
+            visual = run_whole(model.network.backbone, model.normalise(pixels), [tap])
+        self._pass = BranchPass(model.branch, visual.tokens[tap])
+        if objects is None:
+            side = math.isqrt(model.branch.patches)
+            objects = self._pass.objects.view(side, side).numpy()
+        self.map = ObjectMap(image, objects, visual.logits[0].cpu(), self._pass.logits)
+        if self.map.probabilities(0.5).isnan().any():
+            raise InputError(
+                "The model's logits for this photo are not finite, so there is no answer to explain. "
+                "Check its weights, and the mean and std of its preprocessing."
+            )
+        self._slopes = lru_cache(16)(self._pass.slopes)
+        self._logits_without: dict[frozenset[int], Tensor] = {frozenset(): self._pass.logits}
+
+    @property
+    def answer(self) -> int:
+        """The mixture's class, at the model's alpha and with nothing muted."""
+        return int(self.map.probabilities(self.model.alpha).argmax())
+
+    @property
+    def seen(self) -> tuple[float, float]:
+        """The shares of the photo's width and of its height that the model's centre crop keeps."""
+        preprocessing = self.model.preprocessing
+        kept = preprocessing.size / preprocessing.resize
+        if preprocessing.squash:
+            return kept, kept
+        short_side = min(self.photo.size)
+        return kept * short_side / self.photo.width, kept * short_side / self.photo.height
+
+    @property
+    def can_mute(self) -> bool:
+        """Whether the branch works without some patches. A subclass with a ``forward`` of its own may not."""
+        return self._pass.can_mute
+
+    def muted(self, numbers: Collection[int]) -> ObjectMap:
+        """Returns the map with the branch's logits when these objects are muted. The backbone's stay as they are."""
+        present = frozenset(numbers).intersection(self.map.objects.flat)
+        if present not in self._logits_without:
+            is_muted = np.isin(self.map.objects.ravel(), list(present))
+            self._logits_without[present] = self._pass.logits_without(torch.from_numpy(is_muted))
+        return replace(self.map, branch_logits=self._logits_without[present])
+
+    def effects(self, label: int | None = None, measure: int = 0) -> pd.DataFrame:
+        """Returns a row per object in the photo, the strongest first, with its ``patches`` and its ``effect``.
+
+        The effect is how far the branch's log-odds of ``label``, by default the answer, fall when that object alone is
+        muted. It is ``measured`` once the object has been muted, and until then estimated from a gradient, or NaN for a
+        subclass of ``Branch``. ``measure`` first mutes so many of the strongest that were not, at a pass each.
+        """
+        label = self.answer if label is None else label
+        table = self._effects(label)
+        if not measure:
+            return table
+        for number in table.index[~table.measured][:measure]:
+            self.muted([number])
+        return self._effects(label)
+
+    def _effects(self, label: int) -> pd.DataFrame:
+        patches = pd.Series(self._slopes(label).numpy(), dtype=float).groupby(self.map.objects.ravel())
+        # The tokens that are left share the attention of the muted ones, so a large object counts for more.
+        left = 1 - patches.size() / (1 + self.map.objects.size)
+        estimate = patches.sum(min_count=1) / left
+        table = pd.DataFrame({"patches": patches.size(), "effect": estimate}).rename_axis("object")
+        table["measured"] = [frozenset([number]) in self._logits_without for number in table.index]
+        if table.measured.any():
+            without = torch.stack([self._logits_without[frozenset([number])] for number in table.index[table.measured]])
+            fall = log_odds(self.map.branch_logits, label) - log_odds(without, label)
+            table.loc[table.measured, "effect"] = fall.numpy()
+        return table.sort_values(["effect", "patches"], key=abs, ascending=False, kind="stable")
 
 
 def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
@@ -51,19 +166,6 @@ def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
             yield columns
 
     return cache.rows("objects", model, photos, batches, model.device)
-
-
-def _turning_weight(own_logits: Tensor, other_logits: Tensor) -> Tensor:
-    """Returns the other head's least weight in the mixture at which a class draws level with this head's answer.
-
-    The logits are [B, C], and the weights [B]. It is 1 where both heads give the same answer.
-    """
-    own = own_logits.softmax(1)
-    other = other_logits.softmax(1)
-    answer = own_logits.argmax(1, keepdim=True)
-    lead = own.gather(1, answer) - own
-    deficit = other - other.gather(1, answer)
-    return torch.where(deficit > 0, lead / (lead + deficit), 1).amin(1)
 
 
 class ObjectIndex:
@@ -123,13 +225,14 @@ class ObjectIndex:
         photo, _ = self.photos[self._rows["index"].item(row)]
         return self.model.preprocessing.crop(photo)
 
-    def features(self, rows: list[int], visual: bool) -> np.ndarray:
+    def features(self, rows: list[int], visual: bool = False) -> np.ndarray:
         """Returns the final features of some rows, [rows, D]: the backbone's if ``visual``, and else the branch's."""
         return self._rows["visual_features" if visual else "features"][rows]
 
-    def look_at(self, image: Image.Image) -> ObjectMap:
-        """Returns the map of a photo that is not in the index, which costs one pass of the model."""
-        return self.explain(image).map
+    def first_photos(self, labels: Sequence[int], each: int) -> pd.DataFrame:
+        """Returns the ``row`` and the :attr:`predictions` of the first photos of some classes, class by class."""
+        rows = np.concatenate([np.flatnonzero(self.labels == label)[:each] for label in labels])
+        return self.predictions.iloc[rows].reset_index(names="row")
 
     def explain(self, photo: int | Image.Image) -> Explanation:
         """Returns what each object does for the answer to a row or to any photo, which costs one pass of the model."""
@@ -306,24 +409,32 @@ class ObjectIndex:
         Mistakes count both ways. Ties, and pairs without one, go by the probability that it gives the other class.
         """
         answers = self.predictions
-        confusion = np.zeros((len(self.classes), len(self.classes)), np.float32)  # [label, answer]
+        shape = len(self.classes), len(self.classes)  # label, answer
+        backbone, mixture, probability = np.zeros((3, *shape), np.float32)
+        np.add.at(backbone, (self.labels, answers.backbone), 1)
+        np.add.at(mixture, (self.labels, answers.mixture), 1)
         for piece in self._rows.pieces():
-            probabilities = torch.tensor(self._rows["visual_logits"][piece]).softmax(1)
-            np.add.at(confusion, self.labels[piece], probabilities.numpy())
-        confusion *= 0.4 / confusion.max()  # so that the probabilities of both ways weigh less than one mistake
-        np.add.at(confusion, (self.labels, answers.backbone), 1)
+            logits = torch.tensor(self._rows["visual_logits"][piece])
+            np.add.at(probability, self.labels[piece], logits.softmax(1).numpy())
 
         present = np.unique(self.labels)
-        both_ways = (confusion + confusion.T)[np.ix_(present, present)]
-        remaining = np.triu(both_ways + 1, k=1)  # every pair once, and above 0 until it is taken
-        pairs = []
-        for _ in range(min(count, math.comb(len(present), 2))):
-            place = np.unravel_index(remaining.argmax(), remaining.shape)
-            remaining[place] = 0
-            first, second = present[list(place)].tolist()
-            of_pair = answers[answers.label.isin([first, second])]
-            other_class = np.where(of_pair.label == first, second, first)
-            backbone_mistakes = int((of_pair.backbone == other_class).sum())
-            mixture_mistakes = int((of_pair.mixture == other_class).sum())
-            pairs.append((first, second, backbone_mistakes, mixture_mistakes))
-        return pd.DataFrame(pairs, columns=["first", "second", "backbone", "mixture"])
+        first, second = present[np.array(np.triu_indices(len(present), k=1))]
+        by_backbone, by_mixture, closeness = (
+            matrix[first, second] + matrix[second, first] for matrix in (backbone, mixture, probability)
+        )
+        pairs = pd.DataFrame({"first": first, "second": second, "backbone": by_backbone, "mixture": by_mixture})
+        most_confused = np.lexsort((-closeness, -by_backbone))[:count]
+        return pairs.iloc[most_confused].astype(int).reset_index(drop=True)
+
+
+def _turning_weight(own_logits: Tensor, other_logits: Tensor) -> Tensor:
+    """Returns the other head's least weight in the mixture at which a class draws level with this head's answer.
+
+    The logits are [B, C], and the weights [B]. It is 1 where both heads give the same answer.
+    """
+    own = own_logits.softmax(1)
+    other = other_logits.softmax(1)
+    answer = own_logits.argmax(1, keepdim=True)
+    lead = own.gather(1, answer) - own
+    deficit = other - other.gather(1, answer)
+    return torch.where(deficit > 0, lead / (lead + deficit), 1).amin(1)

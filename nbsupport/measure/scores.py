@@ -1,0 +1,250 @@
+"""Scores that say more than one accuracy: group by group, and for LLB its backbone, branch and mixture side by side."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from nbsupport.llb.loss import mix
+from nbsupport.measure.bias.studies.by_group import WORST, group_accuracies
+from nbsupport.measure.intervals import Estimate, bootstrap_means, lowest, summary
+from nbsupport.models import LLB, load_classifier
+from nbsupport.models.classifier import Classifier
+from nbsupport.models.fast_passes import FastPasses
+from nbsupport.models.matching import match_outputs
+from nbsupport.models.trained_photos import joined
+from nbsupport.photos.collection import Photos
+from nbsupport.photos.groups import Groups, file_and_column, groups_of
+from nbsupport.photos.names import imagenet_lineages
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
+from nbsupport.runs import Run, project_path
+from nbsupport.runs.records import add_scores
+from nbsupport.store import SceneStore
+from nbsupport.train.branches import load_branches
+from nbsupport.train.format_1 import recorded
+from nbsupport.train.llb_validation import ALPHAS
+from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
+from nbsupport.train.unseen import seen_photos, unseen_photos
+
+_RESAMPLES = 2000
+ALL = "all photos"
+Arm = Classifier | Sequence[Classifier | Run]  # one model, or one for each seed
+
+
+def read_groups(groups: PathLike | None, photos: Photos | SceneStore, data: PathLike | None = None) -> Groups | None:
+    """Returns the name of each photo's group by its key, or None without ``groups``.
+
+    ``groups`` is a CSV file, ``FILE:COLUMN``, or a column of the CSV list ``data``. See docs/data.md.
+    """
+    if not groups:
+        return None
+    file, column = file_and_column(str(groups))
+    table = project_path(file)
+    if not table.is_file():
+        if not (data and project_path(data).is_file()) or table.suffix or column:
+            raise InputError(f"There is no file of groups at {table.absolute()}.")
+        table, column = project_path(data), str(groups)
+    if isinstance(photos, Photos):
+        return groups_of(photos, table, column)
+    keys, labels = photos.column("key").to_pylist(), photos.geometry.label.tolist()
+    return groups_of(Photos(photos.path, None, photos.classes, keys, labels), table, column, photos.photo_checksums())
+
+
+def group_table(
+    arms: Mapping[str, Arm], photos: Photos, groups: Groups | None, output_dir: PathLike, device: str = "auto"
+) -> pd.DataFrame:
+    """Returns a row per arm and group, in percent: ``accuracy`` from ``low`` to ``high``, and its ``gain``.
+
+    An arm is a model, or the runs or models of several seeds, which are averaged. The gain is over the first arm, with
+    the paired interval from ``gain_low`` to ``gain_high``. ``all photos`` comes first, and the ``worst group`` last.
+    """
+    models = {name: _models_of(arm) for name, arm in arms.items()}
+    photos = unseen_photos(photos, joined(*(model.trained_on for seeds in models.values() for model in seeds)))
+    if not len(photos):
+        raise InputError(f"No photo in {photos.root} is left to score: the models were trained on all of them.")
+    cache = Cache(Path(output_dir) / "cache")
+    target = pick_device(device)
+
+    rows = []
+    first: dict[str, Estimate] = {}
+    first_by_seed = pd.DataFrame()
+    for name, seeds in models.items():
+        right = [_right_answers(model, photos, cache, target) for model in seeds]
+        estimates, counts = _estimates(pd.concat(right, axis=1).mean(axis=1), groups)
+        by_seed = pd.DataFrame(
+            [{group: each.value for group, each in _estimates(one, groups)[0].items()} for one in right]
+        )
+        if not first:
+            first, first_by_seed = estimates, by_seed
+        gains = by_seed - (first_by_seed if len(first_by_seed) == len(by_seed) else first_by_seed.mean())
+        for group, estimate in estimates.items():
+            accuracy, low, high = np.clip(list(summary(estimate, by_seed[group]).values()), 0, 1)
+            gain, gain_low, gain_high = summary(estimate - first[group], gains[group]).values()
+            shares = {"accuracy": accuracy, "low": low, "high": high}
+            shares |= {"gain": gain, "gain_low": gain_low, "gain_high": gain_high}
+            percent = {column: 100 * share for column, share in shares.items()}
+            rows.append({"arm": name, "group": group, "photos": counts[group], **percent})
+    return pd.DataFrame(rows).set_index(["arm", "group"])
+
+
+def _right_answers(model: Classifier, photos: Photos, cache: Cache, device: torch.device) -> pd.Series:
+    """Returns whether the model is right on each readable photo, by its key. The model is left where it was."""
+    outputs = torch.tensor(match_outputs(photos.classes, model.classes, model.source["name"]))
+
+    @torch.no_grad()
+    def batches(indices: range) -> Iterator[Tensors]:
+        logits_of = FastPasses(model)
+        for batch in cache.read(photos, model.preprocessing, model.device, indices):
+            answers = logits_of(batch["images"] / 255).argmax(1).cpu()
+            yield {"index": batch["index"], "right": answers == outputs[batch["label"]]}
+
+    home = model.device
+    try:
+        rows = cache.fill(cache.identify("answers", model.to(device).eval(), photos), photos, batches, None)
+    finally:
+        model.to(home)
+    return pd.Series(rows["right"].astype(float), index=[photos.keys[index] for index in rows["index"]])
+
+
+def _models_of(arm: Arm) -> list[Classifier]:
+    if isinstance(arm, Classifier):
+        return [arm]
+    return [load_classifier(seed.folder) if isinstance(seed, Run) else seed for seed in arm]
+
+
+def _estimates(right: pd.Series, groups: Groups | None) -> tuple[dict[str, Estimate], dict[str, int]]:
+    """Returns the accuracy on all photos, in each group and in the worst; and how many photos each has."""
+    (overall,) = bootstrap_means(right.to_numpy()[:, None], _RESAMPLES)
+    estimates = {ALL: overall}
+    counts = {ALL: len(right)}
+    if accuracies := group_accuracies(right, groups or {}, _RESAMPLES):
+        estimates |= accuracies | {WORST: lowest(list(accuracies.values()))}
+        counts |= right.index.map(groups).value_counts().to_dict()
+        counts[WORST] = counts[min(accuracies, key=lambda group: accuracies[group].value)]
+    return estimates, counts
+
+
+def score_llb(
+    arms: Mapping[str, Sequence[Run]], photos: Photos, output_dir: PathLike, device: str = "auto", processes: int = 1
+) -> pd.DataFrame:
+    """Returns a row per arm, seed, branch and alpha: top-1, and the gain over the backbone with its paired interval.
+
+    ``chosen`` marks each model's own alpha. ``real`` is the ImageNet-ReaL score, where that applies.
+    """
+    cache = Cache(Path(output_dir) / "cache", processes=processes)
+    tables = []
+    for arm, runs in arms.items():
+        for run in runs:
+            models = {name: model.to(pick_device(device)) for name, model in load_branches(run).items()}
+            table = _score_branches(models, photos, cache)
+            if run.settings["validation"] in (photos.fingerprint, recorded(photos)):
+                add_scores(run, _scores_for_the_report(table, models))
+            tables.append(table.assign(arm=arm, seed=run.settings["seed"]))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _score_branches(models: dict[str, LLB], photos: Photos, cache: Cache) -> pd.DataFrame:
+    """Returns a row per branch and alpha. The branches share a backbone, which passes over the photos once."""
+    first = next(iter(models.values()))
+    first.check_classes(photos)
+    if seen_photos(photos, first.trained_on).all():
+        raise InputError(f"The model was trained on all photos in {photos.root}. Score it on another split.")
+    photos = unseen_photos(photos, first.trained_on, use="scored")
+    passes = BackbonePasses(first.backbone, photos, [model.network.tap for model in models.values()], cache)
+    alphas = {name: sorted({*ALPHAS, model.alpha}) for name, model in models.items()}  # the last, 1, is the backbone
+
+    @torch.no_grad()
+    def batches(indices: range) -> Iterator[Tensors]:
+        for batch in passes.batches(indices):
+            columns = {"label": batch["label"], "index": batch["index"]}
+            for name, model in models.items():
+                branch_logits = model.branch(batch[f"tap_{model.network.tap}"]).logits
+                answers = [mix(batch["logits"], branch_logits, alpha).argmax(1) for alpha in alphas[name]]
+                columns[f"by_{name}"] = torch.stack(answers, dim=1)
+            yield columns
+
+    rows = cache.rows("predictions", models, photos, batches, first.device)
+    keys = [photos.keys[index] for index in rows["index"]]
+    tables = []
+    for name, model in models.items():
+        predictions = rows[f"by_{name}"]  # [photos, alphas]
+        right = predictions == rows["label"][:, None]
+        backbone_is_right = right[:, -1:]
+        gain = pd.DataFrame(gains(right))
+        columns = {
+            "branch": name,
+            "alpha": alphas[name],
+            "chosen": np.equal(alphas[name], model.alpha),
+            "photos": len(keys),
+            "accuracy": right.mean(0),
+            "real": real_accuracy(keys, predictions, model.classes),
+            "gain": gain.value,
+            "low": gain.low,
+            "high": gain.high,
+            "fixed": (right & ~backbone_is_right).sum(0),
+            "broken": (backbone_is_right & ~right).sum(0),
+        }
+        settings = {setting: value for setting, value in model.source["branch"].items() if setting != "entropy_group"}
+        tables.append(pd.DataFrame(columns | settings))
+    return pd.concat(tables, ignore_index=True)
+
+
+def gains(right: np.ndarray, resamples: int = _RESAMPLES) -> list[dict[str, float]]:
+    """Returns each alpha's gain over the last, with its paired interval. ``right`` is bool [photos, alphas]."""
+    accuracies = bootstrap_means(right.astype(float), resamples)
+    return [summary(accuracy - accuracies[-1]) for accuracy in accuracies]
+
+
+def _scores_for_the_report(table: pd.DataFrame, models: Mapping[str, LLB]) -> dict[str, float]:
+    """Returns what the report needs beyond a run's record: counts of parameters, and ReaL."""
+    parts: dict[str, torch.nn.Module] = {"backbone_parameters": next(iter(models.values())).backbone}
+    parts |= {f"{name}/parameters": model.branch for name, model in models.items()}
+    scores = {name: float(sum(weight.numel() for weight in part.parameters())) for name, part in parts.items()}
+    if table.real.notna().any():
+        scores["backbone_real"] = table.real[table.alpha == 1].iloc[0]
+        scores |= {f"{row.branch}/real": row.real for row in table[table.chosen].itertuples()}
+    return scores
+
+
+def llb_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """Returns a row per arm, branch and seed, in percent: the backbone, the branch ``alone``, and their mixture."""
+    index = ["arm", "branch", "seed"]
+    backbone = scores[scores.alpha == 1].set_index(index)
+    alone = scores[scores.alpha == 0].set_index(index)
+    mixture = scores[scores.chosen].set_index(index)
+    table = pd.DataFrame({"backbone": backbone.accuracy, "alone": alone.accuracy, "mixture": mixture.accuracy})
+    table = table.join(mixture[["gain", "low", "high"]])
+    if scores.real.notna().any():
+        table = table.assign(real_backbone=backbone.real, real_mixture=mixture.real)
+    return (100 * table).join(mixture[["alpha", "fixed", "broken"]])
+
+
+@cache
+def real_labels() -> dict[int, list[int]]:
+    """Returns ImageNet-ReaL (Beyer et al., 2020) from timm: each validation photo's right labels, by its number."""
+    file = files("timm.data").joinpath("_info", "imagenet_real_labels.json")
+    return dict(enumerate(json.loads(file.read_bytes()), start=1))
+
+
+def real_accuracy(keys: Sequence[str], predictions: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Returns the ReaL accuracy of each column of ``predictions`` [photos, K], over the photos that have a label.
+
+    It is NaN unless all are ImageNet's validation photos and classes.
+    """
+    undefined = np.full(predictions.shape[1], np.nan)
+    imagenet_index = {wnid: index for index, wnid in enumerate(imagenet_lineages())}
+    matches = [re.search(r"ILSVRC2012_val_(\d{8})", key) for key in keys]
+    labels = [real_labels().get(int(match[1])) if match else None for match in matches]
+    if None in labels or not set(classes) <= imagenet_index.keys():
+        return undefined
+    predicted = np.array([imagenet_index[name] for name in classes])[predictions]
+    right = [np.isin(answers, allowed) for answers, allowed in zip(predicted, labels, strict=True) if allowed]
+    return np.mean(right, axis=0) if right else undefined
