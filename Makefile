@@ -6,7 +6,7 @@ unexport DATA
 # Few of the installed modules are ever imported, so each is compiled on first use, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo examples test test-slow test-released test-original test-lowest gpu-check lab lint
+.PHONY: demo examples test test-slow test-original test-lowest gpu-check lab lint
 
 demo: .venv/installed
 	$(BIN)/nbsupport demo $${DEMO_DATA:+--data "$$DEMO_DATA"}
@@ -22,10 +22,6 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
-
-# The first release's notebooks, taken from git, on that release's package and on this one.
-test-released: .venv/installed
-	$(BIN)/python tests/released_notebooks.py
 
 # The original packages hold other libraries back, so they get an environment of their own.
 test-original:

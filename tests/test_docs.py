@@ -1,35 +1,125 @@
-"""The manual's examples run, its links lead somewhere, and its tables are those of the records."""
+"""The manual's examples and commands run, its links lead somewhere, and its tables are those of the records.
 
+The examples of docs/extending.md are run by test_ideas.py.
+"""
+
+import argparse
 import json
 import re
 import runpy
+import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
+import timm
+import torch
 
+from nbsupport import Recombination, build_store, open_photos
 from nbsupport.cli.main import main
+from nbsupport.train import get_recipe, new_classifier, train_classifier
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```", re.S)
+WITH_EXAMPLES = [page for page in PAGES if EXAMPLE.search(page.read_text()) and page.name != "extending.md"]
+
+# What needs a download or takes long, and what stands in for it.
+STAND_INS = {
+    "resnet50.a1_in1k": "outputs/mine/model",
+    "google/vit-base-patch16-224": "outputs/mine/vit",
+    'preset="careful"': 'masks="my/masks"',
+    "--object pet": "--masks my/masks --studies background --size 32 --mean 0.5 --std 0.25",
+}
 
 
-def test_the_interfaces_examples_run(world, tmp_path, monkeypatch):
-    (tmp_path / "my").symlink_to(world)
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/interface.md").read_text(), re.S):
-        exec(example, names)
-    classes = sorted(path.name for path in (world / "photos" / "train").iterdir())
-    assert list(names["store"].classes) == classes and len(names["store"]) == 48
-    assert names["scene"].mask.any() and not names["scene"].mask.all()
-    assert names["probabilities"].shape == (1, len(classes))
-    assert names["probabilities"].sum().item() == pytest.approx(1)  # so the model gave log-probabilities
-    values = names["report"].table.set_index("measure").value
-    assert names["gap"].value == pytest.approx(values["accuracy_same"] - values["accuracy_all"])
-    assert any(weight.grad is not None and weight.grad.any() for weight in names["llb"].branch.parameters())
+@pytest.fixture(scope="module")
+def files_of_the_manual(world, tmp_path_factory):
+    """A project with each file that the examples name. Its two classes have eight and five photos each."""
+    folder = tmp_path_factory.mktemp("manual")
+    assert main(["init", str(folder)]) == 0
+    for kind in ("photos", "masks"):
+        for split in ("train", "val"):
+            for name, shape in zip(["cat", "dog"], sorted((world / kind / split).iterdir()), strict=False):
+                shutil.copytree(shape, folder / "my" / kind / split / name)
+    shutil.copytree(folder / "my/photos/val/cat", folder / "new/photos")
+    shutil.copy(min(folder.glob("new/photos/*")), folder / "cat.jpg")
+    torch.save(timm.create_model("resnet18", num_classes=2).state_dict(), folder / "last.ckpt")
+
+    photos, validation = (open_photos(folder / "my/photos", split) for split in ("train", "val"))
+    groups = {"path": [f"val/{key}" for key in validation.keys], "group": ["grass", "indoors"] * 5}
+    pd.DataFrame(groups).to_csv(folder / "groups.csv", index=False)
+
+    out = folder / "outputs/mine"
+    store = build_store(photos, out / "stores/train", masks=folder / "my/masks")
+    build_store(validation, out / "stores/val", masks=folder / "my/masks")
+    recipe = get_recipe("small", epochs=1, size=32, batch_size=16)
+    for name, architecture in {"model": "resnet10t", "vit": "small_vit"}.items():
+        start = new_classifier(architecture, store.classes, recipe)
+        run = train_classifier(start, store, validation, Recombination(), recipe, out / "runs" / name)
+        shutil.copytree(run.folder, out / name)
+    return folder
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+class Parsed(Exception):
+    pass
+
+
+def parse_only(arguments):
+    parse = argparse.ArgumentParser.parse_args
+
+    def parse_and_stop(*given):
+        raise Parsed(parse(*given))
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Parsed):
+        patch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+        main(arguments)
+
+
+def run_command(words):
+    """Runs a quick command, and checks the arguments of one that would download or train."""
+    match words:
+        case ["nbsupport", "shortcuts" | "fetch", *_]:
+            parse_only(words[1:])
+        case ["nbsupport", "run", *_]:
+            assert main([*words[1:], "--dry-run"]) == 0
+        case ["nbsupport", *arguments]:
+            assert main(arguments) == (4 if "--check" in arguments else 0)  # five photos decide nothing
+        case ["papermill", notebook, _, *parameters]:
+            assert main(["run", f"params/demo/{Path(notebook).stem}.yaml", *parameters, "--dry-run"]) == 0
+        case ["make", *targets]:
+            subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True)
+        case ["python", script, *_]:
+            assert (ROOT / script).is_file()
+        case _:
+            assert words == ["pip", "install", "."]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_a_pages_examples_run_in_order(page, files_of_the_manual, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files_of_the_manual, tmp_path / "project"))
+    names = {"__name__": "__main__"}
+    for language, example in EXAMPLE.findall(page.read_text()):
+        for real, stand_in in STAND_INS.items():
+            example = example.replace(real, stand_in)
+        if language == "python":
+            exec(compile(example, page.name, "exec"), names)
+        else:
+            for line in example.replace("\\\n", " ").splitlines():
+                run_command(shlex.split(line, comments=True))
+
+    if page.name == "models.md":
+        assert names["classes"] == names["onnx_classes"] == ["cat", "dog"]
+        assert names["onnx_logits"] == pytest.approx(names["logits"].detach().numpy(), abs=0.05)
+    if page.name == "llb.md":
+        assert names["probabilities"].sum().item() == pytest.approx(1)  # so the model gave log-probabilities
+        assert any(weight.grad is not None and weight.grad.any() for weight in names["llb"].branch.parameters())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (target := page.parent / file if file else page).exists()
@@ -39,10 +129,16 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+def test_notebooks_presets_and_messages_send_the_reader_to_pages_that_exist():
+    sources = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("params/*/*.yaml"), *ROOT.glob("nbsupport/**/*.py")]
+    links = [(path.name, page) for path in sources for page in re.findall(r"docs/\w+\.md", path.read_text())]
+    assert [(source, page) for source, page in links if not (ROOT / page).exists()] == []
+
+
 def test_the_results_are_those_of_the_records():
-    """The page is generated from a copy without its tables of scores, so that none can pass by being left alone."""
+    """The page is generated from a copy without its generated tables, so that none can pass by being left alone."""
     page = (ROOT / "docs/results.md").read_text()
-    emptied = re.sub(r"(?m)^\|.*\d.*\n", "", page)
+    emptied = re.sub(r"(<!-- table \S+ -->).*?(<!-- end -->)", r"\1\2", page, flags=re.S)
     assert emptied != page
     assert runpy.run_path(str(ROOT / "benchmarks/results_page.py"))["with_tables"](emptied) == page
 
