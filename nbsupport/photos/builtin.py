@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
+from PIL import Image, ImageDraw
 
+from nbsupport.identity.parts import identify
+from nbsupport.identity.reuse import keep_identity, kept_parts, say
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.layouts import open_photos
 from nbsupport.photos.names import printable
-from nbsupport.photos.synthetic import SHAPES, make_world
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike, atomic
 
@@ -74,3 +77,101 @@ def sample_photos(output_dir: PathLike) -> Photos:
         with atomic(folder / name / file) as temporary:
             temporary.write_bytes(files("skimage.data").joinpath(file).read_bytes())
     return open_photos(folder, split=None)
+
+
+_ABOUT_THE_WORLD = """A generated world of shapes on textured backgrounds, with exact masks and two planted flaws.
+
+* **A background shortcut.** Each class has a home terrain, on which ``SHORTCUT`` of its photos are taken.
+* **A centre bias.** Every object lies near the centre.
+
+Only the shape tells the class: an object's colour and pattern are random. Both splits have both flaws, as a real
+validation set shares the flaws of its training set. The *fair* world has the same shapes, and neither flaw.
+"""
+VERSION = 1  # raised when a change here changes the photos
+SHORTCUT = 0.95
+SIDE = 96
+SHAPES = ("cross", "disc", "ring", "square", "star", "triangle")
+_TERRAINS = np.array([(60, 125, 60), (55, 95, 160), (175, 150, 85), (150, 70, 60), (115, 80, 145), (70, 140, 145)])
+
+
+def make_world(folder: Path, train: int = 200, val: int = 50, fair: bool = False) -> None:
+    """Writes ``photos/<split>/<class>/`` and ``masks/<split>/<class>/``, with so many photos per class.
+
+    A world that is there is left alone, with any edits, unless it was made otherwise or has lost a whole split.
+    """
+    notice = folder / "SYNTHETIC.txt"
+    identity = identify("world", VERSION, train=train, val=val, fair=fair)
+    splits = [folder / name for name in ("photos/train", "photos/val", "masks/train", "masks/val")]
+    if notice.exists():
+        # A world without an identity is of version 1, and its folder's name tells its kind.
+        earlier = kept_parts(folder) or {**identity.parts, "version": 1}
+        changes = identity.changes(earlier) + [f"{split.name} is gone" for split in splits if not split.is_dir()]
+        if not changes:
+            return
+        say(f"Generating the synthetic photos again: {changes[0]}")
+        notice.unlink()
+    for generated in folder.glob("*/*/*/[0-9][0-9][0-9][0-9].[jp][pn]g"):
+        if generated.parents[1] in splits and generated.parent.name in SHAPES:
+            generated.unlink()
+    streams = {"train": 2, "val": 3} if fair else {"train": 0, "val": 1}  # of random numbers
+    for split, count in {"train": train, "val": val}.items():
+        for label, shape in enumerate(SHAPES):
+            for kind in ("photos", "masks"):
+                (folder / kind / split / shape).mkdir(parents=True, exist_ok=True)
+            for number in range(count):
+                rng = np.random.default_rng([streams[split], label, number])
+                photo, mask = _scene(label, rng, fair)
+                photo.save(folder / "photos" / split / shape / f"{number:04}.jpg", quality=95)
+                mask.save(folder / "masks" / split / shape / f"{number:04}.png")
+    keep_identity(folder, identity)
+    with atomic(notice) as temporary:
+        temporary.write_text(_ABOUT_THE_WORLD)
+
+
+def _scene(label: int, rng: np.random.Generator, fair: bool) -> tuple[Image.Image, Image.Image]:
+    """Returns a photo of the class and its mask."""
+    at_home = rng.random() < (1 / len(SHAPES) if fair else SHORTCUT)
+    terrain = label if at_home else (label + rng.integers(1, len(SHAPES))) % len(SHAPES)
+    ground = _texture(_TERRAINS[terrain] + rng.normal(0, 8, 3), terrain * np.pi / len(SHAPES), rng)
+    paint = _texture(rng.uniform(170, 255, 3), rng.uniform(0, np.pi), rng)
+    cover = _silhouette(SHAPES[label], 0.2 if fair else 0.04, rng)
+    return Image.composite(paint, ground, cover), cover.point(lambda value: 255 if value > 127 else 0)
+
+
+def _texture(colour: np.ndarray, angle: float, rng: np.random.Generator) -> Image.Image:
+    """Returns the colour with waves at this angle, blotches and noise."""
+    y, x = np.mgrid[:SIDE, :SIDE]
+    frequency = rng.uniform(0.4, 0.7)
+    phase = rng.uniform(0, 2 * np.pi)
+    waves = np.sin((x * np.cos(angle) + y * np.sin(angle)) * frequency + phase)
+    blotches = Image.fromarray(rng.normal(0, 14, (8, 8)).astype(np.float32)).resize((SIDE, SIDE))
+    light = 12 * waves + np.asarray(blotches) + rng.normal(0, 3, (SIDE, SIDE))
+    return Image.fromarray((colour + light[..., None]).clip(0, 255).astype(np.uint8))
+
+
+def _silhouette(shape: str, wander: float, rng: np.random.Generator) -> Image.Image:
+    """Returns the shape in white on black. It is drawn at four times the size, for smooth edges."""
+    side = 4 * SIDE
+    # Points are complex numbers, so that one product scales and turns them.
+    centre = side * complex(*rng.uniform(0.5 - wander, 0.5 + wander, 2))
+    scale = side * rng.uniform(0.17, 0.3) * np.exp(1j * rng.uniform(0, 2 * np.pi))
+
+    def polygon(corners: int) -> np.ndarray:
+        return np.exp(2j * np.pi * np.arange(corners) / corners)
+
+    def draw(points: np.ndarray, fill: int) -> None:
+        ImageDraw.Draw(canvas).polygon([(z.real, z.imag) for z in centre + scale * points], fill=fill)
+
+    outlines = {
+        "cross": np.outer(polygon(4), [1 - 0.3j, 1 + 0.3j, 0.3 + 0.3j]).ravel(),
+        "disc": 0.85 * polygon(48),
+        "ring": 0.9 * polygon(48),
+        "square": polygon(4),
+        "star": polygon(10) * np.tile([1.15, 0.5], 5),
+        "triangle": 1.15 * polygon(3),
+    }
+    canvas = Image.new("L", (side, side))
+    draw(outlines[shape], 255)
+    if shape == "ring":
+        draw(0.45 * polygon(48), 0)
+    return canvas.reduce(4)

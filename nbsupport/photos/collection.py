@@ -1,4 +1,4 @@
-"""A list of labelled photos on disk."""
+"""``Photos``, a list of labelled photos on disk, and how a part of it is held out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -9,11 +9,12 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from nbsupport.photos.bursts import find_bursts, thumbnail
-from nbsupport.photos.checksums import Stamp, file_checksum, remembered_checksums, stamps_of
-from nbsupport.photos.corrections import MISREAD_PHOTO
+from nbsupport.photos.checksums import MISREAD_PHOTO, Stamp, file_checksum, remembered, stamp_of, stamps_of
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import DEEP_EXTENSIONS, UnreadableImage, deep_scale, read_image
 from nbsupport.plumbing.checks import Count, Natural, Share, checked
@@ -60,10 +61,8 @@ class Photos:
 
     def size(self, index: int) -> int:
         """Returns the length of the file that holds it. A broken link has 0, and is reported when it is read."""
-        try:
-            return self.path(index).stat().st_size
-        except OSError:
-            return 0
+        stamp = stamp_of(self.path(index))
+        return stamp.size if stamp else 0
 
     def reading_order(self, indices: Iterable[int]) -> list[int]:
         """Returns the indices in the order in which their photos are read fastest."""
@@ -104,7 +103,7 @@ class Photos:
         sizes = Counter(self.labels)
         wanted = {label: min(max(round(share * size), 1), size - 1) for label, size in sizes.items()}
         room = {label: max(wanted[label], size // 2) for label, size in sizes.items()}  # for a burst that overshoots
-        bursts = find_bursts(self.summaries("thumbnails", thumbnail, range(len(self))), classes)
+        bursts = _find_bursts(self.summaries("thumbnails", _thumbnail, range(len(self))), classes)
         taken: Counter[int] = Counter()
         chosen, tried = [], set()
         for index in chain.from_iterable(classes):
@@ -171,7 +170,7 @@ class Photos:
                 return summarise(file)
             return ""
 
-        text_of = dict(zip(in_order, remembered_checksums(self.root, names, stamps, read, kind), strict=True))
+        text_of = dict(zip(in_order, remembered(kind, self.root, names, stamps, read), strict=True))
         return [text_of[index] for index in indices]
 
     def stamped(self, indices: list[int]) -> tuple[list[str], list[Stamp | None]]:
@@ -202,3 +201,51 @@ def check_one_scale(splits: Iterable[Photos]) -> None:
             f"Photos with over 8 bits do not say which value is white, and these differ: "
             f"{some(list(example_of.values()), 2)}. Convert them all to 8 bits, on one scale."
         )
+
+
+# A burst is a set of near-identical photos, such as a camera trap's frames or the copies of one photo.
+
+SIDE = 12  # of a thumbnail
+REACH = 5000  # a photo is compared with at least so many that follow it
+_BLOCK = 1000
+_CLEAR_STEP = 4  # grey levels. Larger steps count the same, so that no one bright object decides
+_NEAR = 0.2  # of the usual distance in a class, which is about 1, but less if the camera never moves
+_ALWAYS_NEAR = 0.02
+
+
+def _thumbnail(file: BinaryIO) -> str:
+    """Returns a photo's thumbnail in grey, as hex digits."""
+    photo = read_image("", file, least_side=8 * SIDE)
+    return photo.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX).tobytes().hex()
+
+
+def _find_bursts(thumbnails: list[str], classes: list[list[int]]) -> list[list[int]]:
+    """Returns for each photo the indices of its burst. ``classes`` has the indices of each class, in random order."""
+    greys = np.frombuffer(b"".join(bytes.fromhex(each).ljust(SIDE**2, b"\0") for each in thumbnails), np.uint8)
+    greys = greys.reshape(-1, SIDE, SIDE)
+    limit = max(_NEAR * _usual_distance(greys, classes), _ALWAYS_NEAR)
+    burst_of = np.arange(len(greys))
+    for start in range(0, len(greys), _BLOCK):
+        steps = _steps(greys[start : start + _BLOCK + REACH])
+        firsts, seconds = np.nonzero(steps[:_BLOCK] @ steps.T > 1 - limit)
+        links = burst_of[start + firsts], burst_of[start + seconds]
+        graph = coo_array((np.ones(len(firsts), bool), links), shape=(len(greys), len(greys)))
+        burst_of = connected_components(graph, directed=False)[1][burst_of]
+    members: dict[int, list[int]] = {}
+    for index, burst in enumerate(burst_of.tolist()):
+        members.setdefault(burst, []).append(index)
+    return [members[burst] for burst in burst_of.tolist()]
+
+
+def _steps(greys: np.ndarray) -> np.ndarray:
+    """Returns unit vectors of the steps between neighbouring pixels, which hardly change with the exposure."""
+    down, across = (np.diff(greys.astype(np.float32), axis=axis).reshape(-1, SIDE * (SIDE - 1)) for axis in (1, 2))
+    steps = np.hstack([down, across]).clip(-_CLEAR_STEP, _CLEAR_STEP)
+    return steps / np.linalg.norm(steps, axis=1, keepdims=True).clip(min=1)
+
+
+def _usual_distance(greys: np.ndarray, classes: list[list[int]]) -> float:
+    """Returns the mean cosine distance of two photos of one class."""
+    samples = (_steps(greys[members[:100]]) for members in classes)
+    distances = [1 - first @ second for steps in samples for first, second in zip(steps, steps[1:], strict=False)]
+    return float(np.mean(distances or [1]))

@@ -5,26 +5,22 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.columns import Columns
-from nbsupport.photos.names import check_spellings
-from nbsupport.photos.tails import composed, parts_of
+from nbsupport.photos.names import check_spellings, composed
+from nbsupport.photos.paths import Matcher, parts_of
+from nbsupport.photos.tables import Columns, column_name
 from nbsupport.plumbing.errors import InputError, NotCovered, some, unknown_name
-from nbsupport.plumbing.tables import column_name
 
 MOST_GROUPS = 50
 Groups = dict[str, str]  # a photo's key -> the name of its group
-Parts = tuple[str, ...]  # of a path
 
 
-@dataclass(frozen=True)
-class _Row:
-    file: Path  # where the listed photo is, if its path leads from the table's folder
-    parts: Parts
+class _Row(NamedTuple):
+    path: str
     split: str | None
     value: str  # in the chosen columns
 
@@ -59,21 +55,16 @@ def groups_of(photos: Photos, table: Path, column: str | None = None, checksums:
     )
 
 
-def _read_rows(table: Path, column: str | None) -> dict[str, list[_Row]]:
-    """Returns the rows that have a value, by their file's name without its extension."""
+def _read_rows(table: Path, column: str | None) -> list[_Row]:
+    """Returns the rows that have a value."""
     columns = Columns(table)
-    paths = columns.take_paths()
+    paths = [os.path.expanduser(path.replace("\\", "/")) for path in columns.take_paths()]
     splits: Sequence[str | None] = [None] * len(paths)
     with suppress(InputError):  # splits only tell namesakes apart, so they may have any names
         splits = columns.take_splits()
     chosen = [columns.cells[position] for position in _chosen_columns(columns, column)]
-    rows = defaultdict(list)
-    for path, split, *cells in zip(paths, splits, *chosen, strict=True):
-        if all(cells):
-            listed = os.path.expanduser(path.replace("\\", "/"))
-            row = _Row(table.parent / listed, _parts(listed), split, composed(", ".join(cells)))
-            rows[row.parts[-1]].append(row)
-    return rows
+    rows = zip(paths, splits, *chosen, strict=True)
+    return [_Row(path, split, composed(", ".join(cells))) for path, split, *cells in rows if all(cells)]
 
 
 def _chosen_columns(columns: Columns, wanted: str | None) -> list[int]:
@@ -93,25 +84,24 @@ def _chosen_columns(columns: Columns, wanted: str | None) -> list[int]:
     return others
 
 
-def _parts(path: str) -> Parts:
-    """Returns the names along a path, in one spelling. Lists often lack a picture's extension, or its leading zeros."""
-    folders = PurePosixPath(composed(path).casefold()).parent.parts
-    return *(folder for folder in folders if folder != ".."), parts_of(path)[-1]
-
-
-def _values_of(photos: Photos, table: Path, rows: dict[str, list[_Row]], checksums: list[str] | None) -> dict[int, str]:
+def _values_of(photos: Photos, table: Path, rows: list[_Row], checksums: list[str] | None) -> dict[int, str]:
     """Returns the value of each photo that the table lists, by the photo's index."""
+    rows_at = defaultdict(list)
+    for row in rows:
+        rows_at[row.path].append(row)
+    matcher = Matcher(rows_at, photos.classes)
     values = {}
     photo_of_row: dict[_Row, str] = {}
     for index, key in enumerate(photos.keys):
-        path = _parts((photos.root / key).as_posix())
-        namesakes = rows.get(path[-1], [])
-        matches = [row for row in namesakes if _leads_to(row.parts, path, len(_parts(key)))]
-        if namesakes and not matches:
-            matches = _with_content(namesakes, checksums[index] if checksums else photos.checksums([index])[0])
-        if len(matches) > 1:
-            matches = [row for row in matches if row.split == photos.split] or matches
-            matches = [row for row in matches if row.file.name == PurePosixPath(key).name] or matches
+        # The key alone may be that of a photo in another split, so the folder above it must agree too.
+        paths = matcher.agreeing(f"{photos.root}/{key}", depth=len(parts_of(key)) + 1)
+        if not paths and (namesakes := matcher.agreeing(key, depth=1)):  # the photos were moved, or are a store's
+            checksum = checksums[index] if checksums else photos.checksums([index])[0]
+            listed = zip(namesakes, file_checksums(table.parent, namesakes), strict=True)
+            paths = [path for path, its_checksum in listed if checksum and its_checksum == checksum]
+        matches = [row for path in paths for row in rows_at[path]]
+        matches = [row for row in matches if row.split == photos.split] or matches
+        matches = [row for row in matches if os.path.basename(row.path) == os.path.basename(key)] or matches
         if len({row.value for row in matches}) > 1:
             raise InputError(f"{table} puts {key} into several groups. Give each photo one row, with its whole path.")
         for row in matches:
@@ -119,15 +109,3 @@ def _values_of(photos: Photos, table: Path, rows: dict[str, list[_Row]], checksu
                 raise InputError(f"One row of {table} could mean {photo_of_row[row]} or {key}. Give its whole path.")
             values[index] = row.value
     return values
-
-
-def _leads_to(listed: Parts, path: Parts, key_length: int) -> bool:
-    """Returns whether a listed path means this photo. The key alone may be that of a photo in another split."""
-    compared = min(len(listed), key_length + 1)
-    return listed[-compared:] == path[-compared:]
-
-
-def _with_content(rows: list[_Row], checksum: str) -> list[_Row]:
-    """Returns the rows whose file has this checksum."""
-    listed = file_checksums(Path(), [str(row.file) for row in rows])
-    return [row for row, its_checksum in zip(rows, listed, strict=True) if checksum and its_checksum == checksum]

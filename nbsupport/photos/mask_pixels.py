@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from nbsupport.photos.depth import eight_bits
-from nbsupport.photos.reader import UnreadableImage, blamed_on, open_image, read_deep
+from nbsupport.photos.reader import UnreadableImage, blamed_on, eight_bits, open_image, read_deep
 
 _VOID = 255  # Pascal VOC's value for the border of an object
 _VOID_COLOUR = (224, 224, 192)
@@ -49,21 +48,6 @@ def read_mask(
             raise ValueError(f"the mask has the values {present[:6]}; name the object's with mask_value=") from None
 
 
-def stores_white_as_zero(file: Image.Image) -> bool:
-    """Returns whether Pillow gives the opposite of the stored values, as for tifffile's booleans and ImageJ's masks."""
-    tags = getattr(file, "tag_v2", {})
-    return file.mode in ("1", "L") and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-
-
-def _has_no_labels(image: Image.Image) -> bool:
-    """Returns whether it is black and white, at most with soft edges, so that 0 and 255 stand for dark and light."""
-    if image.mode not in ("L", "RGB", "RGBA") or _alpha(image) is not None:
-        return image.mode == "1"
-    levels = stored_values(image)
-    shades = (levels > 0) & (levels < 255)
-    return bool(levels.max() >= _FAINT and len(np.unique(levels)) > _MOST_LABELS and not _is_flat(levels, shades))
-
-
 def _in_reach_of_pillow(path: Path, content: BinaryIO | None) -> BinaryIO:
     """Returns the file's bytes, or a copy with its values for 64 bits and for deep colours, which Pillow loses."""
     with blamed_on(path):
@@ -76,6 +60,12 @@ def _in_reach_of_pillow(path: Path, content: BinaryIO | None) -> BinaryIO:
         values = values.astype(np.uint8) if are_labels else eight_bits(values)
     Image.fromarray(values if values.ndim == 3 else values.astype(np.float32)).save(copy := io.BytesIO(), "TIFF")
     return copy
+
+
+def stores_white_as_zero(file: Image.Image) -> bool:
+    """Returns whether Pillow gives the opposite of the stored values, as for tifffile's booleans and ImageJ's masks."""
+    tags = getattr(file, "tag_v2", {})
+    return file.mode in ("1", "L") and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def check_mask_size(path: Path, found: tuple[int, ...], size: tuple[int, int]) -> None:
@@ -91,24 +81,13 @@ def stored_values(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("L") if len(image.getbands()) > 1 else image)
 
 
-def border_of(pixels: np.ndarray) -> np.ndarray:
-    return np.concatenate([pixels[0], pixels[-1], pixels[1:-1, 0], pixels[1:-1, -1]])
-
-
-def looks_inverted(mask: np.ndarray, border_share: float) -> bool:
-    """Returns whether a mask covers over this share of the border, and less of the rest, as a background does."""
-    return bool(border_of(mask).mean() > max(border_share, mask.mean()))
-
-
-def looks_like_a_mask(path: Path) -> bool:
-    """Returns whether an image is partly clear, or nearly all of three colours."""
-    try:
-        with open_image(path) as image:
-            small = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST).convert("RGBA"))
-    except UnreadableImage:
-        return False
-    _, counts = np.unique(small.reshape(-1, 4) // 16, axis=0, return_counts=True)
-    return bool((small[..., 3] == 0).any() or np.sort(counts)[-3:].sum() > 0.8 * counts.sum())
+def _has_no_labels(image: Image.Image) -> bool:
+    """Returns whether it is black and white, at most with soft edges, so that 0 and 255 stand for dark and light."""
+    if image.mode not in ("L", "RGB", "RGBA") or _alpha(image) is not None:
+        return image.mode == "1"
+    levels = stored_values(image)
+    shades = (levels > 0) & (levels < 255)
+    return bool(levels.max() >= _FAINT and len(np.unique(levels)) > _MOST_LABELS and not _is_flat(levels, shades))
 
 
 def _where(image: Image.Image, value: int) -> np.ndarray:
@@ -150,7 +129,7 @@ def _from_palette(indices: np.ndarray, colours: np.ndarray) -> np.ndarray:
     first = indices == 0
     is_dark = _has_a_background_colour(colours)
     if first.any() and not is_dark[first].any():
-        share = border_of(first).mean()
+        share = _border_of(first).mean()
         if share < (0.3 if is_dark.any() else 0.1) and not first.all():
             return _from_colours(colours)
         if share < 0.7 and is_dark.any():
@@ -177,7 +156,7 @@ def _from_colours(colours: np.ndarray) -> np.ndarray:
     if (channel := _only_channel(colours)) is not None:
         return _from_levels(channel)
     is_dark = _has_a_background_colour(colours)
-    samples = colours[is_dark] if is_dark.any() else border_of(colours)
+    samples = colours[is_dark] if is_dark.any() else _border_of(colours)
     background = np.quantile(samples, 0.5, axis=0, method="lower")
     distance = np.abs(colours.astype(np.float32) - background) @ _LUMA
     is_void = (colours == _VOID_COLOUR).all(axis=2)
@@ -225,3 +204,23 @@ def _is_flat(levels: np.ndarray, region: np.ndarray) -> bool:
     """Returns whether much of a region lies in areas of one level, and not on slopes."""
     slope = cv2.morphologyEx(levels.astype(np.float32), cv2.MORPH_GRADIENT, np.ones((3, 3)))
     return bool(region.any() and (slope[region] == 0).mean() > 0.25)
+
+
+def _border_of(pixels: np.ndarray) -> np.ndarray:
+    return np.concatenate([pixels[0], pixels[-1], pixels[1:-1, 0], pixels[1:-1, -1]])
+
+
+def looks_inverted(mask: np.ndarray, border_share: float) -> bool:
+    """Returns whether a mask covers over this share of the border, and less of the rest, as a background does."""
+    return bool(_border_of(mask).mean() > max(border_share, mask.mean()))
+
+
+def looks_like_a_mask(path: Path) -> bool:
+    """Returns whether an image is partly clear, or nearly all of three colours."""
+    try:
+        with open_image(path) as image:
+            small = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST).convert("RGBA"))
+    except UnreadableImage:
+        return False
+    _, counts = np.unique(small.reshape(-1, 4) // 16, axis=0, return_counts=True)
+    return bool((small[..., 3] == 0).any() or np.sort(counts)[-3:].sum() > 0.8 * counts.sum())

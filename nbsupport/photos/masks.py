@@ -9,23 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pycocotools import mask as rle
 
-from nbsupport.photos.archives import is_archive, unpacked
-from nbsupport.photos.checksums import file_checksums
-from nbsupport.photos.coco import CocoImage, coco_images, draw, is_coco, read_json
+from nbsupport.photos.checksums import file_checksums, misread_mask
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.corrections import misread_mask
-from nbsupport.photos.folders import files_under
-from nbsupport.photos.mask_names import masks_among, owner_of, photo_paths, without_their_ending
-from nbsupport.photos.mask_pixels import looks_inverted, looks_like_a_mask, read_mask
-from nbsupport.photos.names import class_name, plain
+from nbsupport.photos.folders import files_under, is_archive, split_folders, unpacked
+from nbsupport.photos.mask_pixels import check_mask_size, looks_inverted, looks_like_a_mask, read_mask
+from nbsupport.photos.names import class_name, composed, plain, split_in
+from nbsupport.photos.paths import Matcher, ending_of, in_plain_folders, masks_among, owner_of, stem_of, without_ending
 from nbsupport.photos.reader import UnreadableImage, is_photo
-from nbsupport.photos.splits import split_folders, split_in
-from nbsupport.photos.tails import Tails, composed, stem_of
+from nbsupport.photos.tables import CocoImage, coco_images, is_coco, read_json
 from nbsupport.plumbing.errors import InputError, NotCovered, some
 from nbsupport.plumbing.files import digest
 
-Found = Path | list[Path] | None  # a photo's mask file, a file for each of its objects, or none
 _SAMPLES = 20
 _BLACK_OR_WHITE = (
     "If the objects are black on white, invert the files, or give mask_value=0: in a notebook or with -p, that is "
@@ -56,7 +52,7 @@ class MaskFiles:
     def __init__(self, photos: Photos, folder: Path, value: int | None) -> None:
         self.folder = folder
         self.value = value
-        self.files = [[found] if isinstance(found, Path) else found or [] for found in find_masks(photos, folder)]
+        self.files = find_masks(photos, folder)
         if not value:
             self._refuse_if_inverted()
 
@@ -100,50 +96,7 @@ class MaskFiles:
         return source
 
 
-class CocoMasks:
-    """Masks that are outlines: those of a photo's class if that is a category, and else all that the photo has."""
-
-    missing = "it has no outline"
-
-    def __init__(self, photos: Photos, folder: Path, names: list[str], category_id: int | None) -> None:
-        split = _split_of(photos)
-        images: dict[str, CocoImage] = {}
-        for name in [name for name in names if split and split_in(name) == split] or names:
-            if is_coco(content := read_json(folder / name)):
-                for image in coco_images(folder / name, content):
-                    listed = images.setdefault(posixpath.join(posixpath.dirname(name), image.name), image)
-                    if listed is not image:
-                        listed.annotations += image.annotations
-        matches = _by_tails(photos, {name: name for name in images})
-        self.images = {index: images[_the_one(photos, index, found)] for index, found in matches.items()}
-        categories = {plain(each.category) for image in images.values() for each in image.annotations}
-        self.outlines: dict[int, list[Any]] = {}
-        for index, image in self.images.items():
-            own = categories & {plain(photos.class_of(index)), plain(class_name(photos.class_of(index)))}
-            if category_id is not None:
-                chosen = [each for each in image.annotations if each.category_id == category_id]
-            else:
-                chosen = [each for each in image.annotations if not own or plain(each.category) in own]
-            if outlines := [each.outline for each in chosen if each.outline]:
-                self.outlines[index] = outlines
-        if not self.outlines:
-            raise NotCovered(
-                f"{folder / some(names)} has no mask for any of the photos, such as {photos.keys[0]}. Expected mask "
-                "images, or COCO's JSON with segmentations: boxes alone are no masks."
-            )
-
-    def read(self, index: int, size: tuple[int, int]) -> np.ndarray | None:
-        return draw(self.images[index], self.outlines[index], size) if index in self.outlines else None
-
-    def checksums(self, indices: list[int]) -> dict[int, str]:
-        outlined = self.outlines.keys() & indices
-        return {index: digest([self.images[index].size, self.outlines[index]]) for index in outlined}
-
-    def format_1_source(self, index: int) -> str:
-        return " outlines"
-
-
-def find_masks(photos: Photos, folder: Path) -> list[Found]:
+def find_masks(photos: Photos, folder: Path) -> list[list[Path]]:
     """Returns each photo's mask files. They lie under the photo's key, or else wherever their paths end like it.
 
     If ``folder`` has splits, the masks are in the one that the photos came from.
@@ -156,12 +109,16 @@ def find_masks(photos: Photos, folder: Path) -> list[Found]:
     if photos.root.resolve().is_relative_to(folder.resolve()):  # the photos themselves are among the images
         cutouts = [name for name in images[:1] if name.lower().endswith(".png") and looks_like_a_mask(folder / name)]
         images = sorted(masks_among(folder, images)) or (images if cutouts else [])
-    found = _by_keys(photos, images) or _by_tails(photos, photo_paths(images, photos.classes))
-    found = found or _by_tails(photos, without_their_ending(images))
+    found = _by_keys(photos, images)
+    if not found:
+        paths = {image: owner.name if (owner := owner_of(image)) else stem_of(image) for image in images}
+        found = _by_tails(photos, {image: in_plain_folders(path, photos.classes) for image, path in paths.items()})
+    if not found and len(set(map(ending_of, images))) == 1:  # any word that all names end in, such as _lesion
+        found = _by_tails(photos, {image: without_ending(image) for image in images})
     if not found:
         example = folder / f"{stem_of(photos.file_name(0))}.png"
         raise NotCovered(f"{folder} holds no mask for any of the photos. Expected, for example, {example}.")
-    return [_chosen(photos, index, folder, found.get(index, [])) for index in range(len(photos))]
+    return [[folder / name for name in _chosen(photos, index, found.get(index, []))] for index in range(len(photos))]
 
 
 def _by_keys(photos: Photos, images: list[str]) -> dict[int, list[str]]:
@@ -190,10 +147,10 @@ def _by_tails(photos: Photos, named: dict[str, str]) -> dict[int, list[str]]:
     # Photos that are held out, or not in this subset, have a claim to their masks too.
     on_disk = [name for name in files_under(photos.root) if is_photo(name)]
     rivals = [str(photos.root / name) for name in {*on_disk} - masks_among(photos.root, on_disk)]
-    tails = Tails(sorted({*index_of, *rivals}), photos.classes)
+    matcher = Matcher(sorted({*index_of, *rivals}), photos.classes)
     claims = defaultdict(list)
     for mask, path in named.items():
-        owners, length = tails.nearest(path)
+        owners, length = matcher.nearest(path)
         for owner in index_of.keys() & owners:
             claims[index_of[owner]].append((length, mask, owners))
     found = defaultdict(list)
@@ -207,15 +164,15 @@ def _by_tails(photos: Photos, named: dict[str, str]) -> dict[int, list[str]]:
     return found
 
 
-def _chosen(photos: Photos, index: int, folder: Path, candidates: list[str]) -> Found:
+def _chosen(photos: Photos, index: int, candidates: list[str]) -> list[str]:
     """Returns a PNG with just the photo's name, or else the files with one added word, or else the only other."""
     stem = posixpath.basename(composed(stem_of(photos.file_name(index))))
     owners = {name: owner_of(name) for name in candidates if posixpath.basename(composed(stem_of(name))) != stem}
     worded = {name: owner for name, owner in owners.items() if owner}
     pngs = [name for name in candidates if name not in worded and name.lower().endswith(".png")]
     if not pngs and len(set(worded.values())) == 1 and len({stem_of(name) for name in worded}) > 1:
-        return [folder / name for name in worded]
-    return folder / _the_one(photos, index, pngs or worded or candidates) if candidates else None
+        return list(worded)  # one for each object
+    return [_the_one(photos, index, pngs or worded or candidates)] if candidates else []
 
 
 def _the_one(photos: Photos, index: int, candidates: Iterable[str]) -> str:
@@ -225,6 +182,75 @@ def _the_one(photos: Photos, index: int, candidates: Iterable[str]) -> str:
     return first
 
 
-def _split_of(photos: Photos) -> str | None:
-    """Returns the split of the folder that the photos lie in, which is train for those that were held out."""
-    return photos.split and (split_in(photos.root.name) or split_in(photos.root.parent.name))
+class CocoMasks:
+    """Masks that are outlines: those of a photo's class if that is a category, and else all that the photo has."""
+
+    missing = "it has no outline"
+
+    def __init__(self, photos: Photos, folder: Path, names: list[str], category_id: int | None) -> None:
+        # The split of the photos' folder, which is train for those that were held out.
+        split = photos.split and (split_in(photos.root.name) or split_in(photos.root.parent.name))
+        images: dict[str, CocoImage] = {}
+        for name in [name for name in names if split and split_in(name) == split] or names:
+            if is_coco(content := read_json(folder / name)):
+                for image in coco_images(folder / name, content):
+                    listed = images.setdefault(posixpath.join(posixpath.dirname(name), image.name), image)
+                    if listed is not image:
+                        listed.annotations += image.annotations
+        matches = _by_tails(photos, {name: name for name in images})
+        self.images = {index: images[_the_one(photos, index, found)] for index, found in matches.items()}
+        categories = {plain(each.category) for image in images.values() for each in image.annotations}
+        self.outlines: dict[int, list[Any]] = {}
+        for index, image in self.images.items():
+            own = categories & {plain(photos.class_of(index)), plain(class_name(photos.class_of(index)))}
+            if category_id is not None:
+                chosen = [each for each in image.annotations if each.category_id == category_id]
+            else:
+                chosen = [each for each in image.annotations if not own or plain(each.category) in own]
+            if outlines := [each.outline for each in chosen if each.outline]:
+                self.outlines[index] = outlines
+        if not self.outlines:
+            raise NotCovered(
+                f"{folder / some(names)} has no mask for any of the photos, such as {photos.keys[0]}. Expected mask "
+                "images, or COCO's JSON with segmentations: boxes alone are no masks."
+            )
+
+    def read(self, index: int, size: tuple[int, int]) -> np.ndarray | None:
+        return _draw(self.images[index], self.outlines[index], size) if index in self.outlines else None
+
+    def checksums(self, indices: list[int]) -> dict[int, str]:
+        outlined = self.outlines.keys() & indices
+        return {index: digest([self.images[index].size, self.outlines[index]]) for index in outlined}
+
+    def format_1_source(self, index: int) -> str:
+        return " outlines"
+
+
+def _draw(image: CocoImage, outlines: list[Any], size: tuple[int, int]) -> np.ndarray:
+    """Returns all that the outlines cover, as bool [H, W], for a photo whose upright (width, height) is ``size``."""
+    check_mask_size(image.file, image.size or size, size)
+    width, height = size
+    mask = np.zeros((height, width), bool)
+    try:
+        for outline in outlines:
+            for part in _run_lengths(image.file, outline, size):
+                mask |= rle.decode(part).astype(bool)
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise UnreadableImage(image.file, f"a segmentation of {image.name} is damaged ({error})") from error
+    return mask
+
+
+def _run_lengths(file: Path, outline: Any, size: tuple[int, int]) -> list[dict[str, Any]]:
+    width, height = size
+    if isinstance(outline, dict):
+        check_mask_size(file, tuple(outline["size"][::-1]), size)
+        if isinstance(outline["counts"], str):
+            return [outline]
+        if sum(outline["counts"]) != width * height:
+            raise ValueError("its run lengths do not add up to the photo")
+        return [rle.frPyObjects(outline, height, width)]
+    polygons = [np.ravel(points).astype(float) for points in (outline if isinstance(outline[0], list) else [outline])]
+    if not all((np.abs(points) < 10 * max(size)).all() for points in polygons):
+        raise ValueError("a corner lies far outside the photo")
+    with_area = [points.tolist() for points in polygons if len(points) >= 6]  # four numbers would be read as a box
+    return rle.frPyObjects(with_area, height, width) if with_area else []

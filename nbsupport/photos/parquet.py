@@ -6,7 +6,7 @@ import posixpath
 import re
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -17,11 +17,10 @@ import pyarrow.parquet as pq
 
 from nbsupport.photos.checksums import Stamp, stamp_of
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.columns import LABEL_NAMES
-from nbsupport.photos.listings import Layout, reading
-from nbsupport.photos.names import check_spellings, imagenet_lineages
+from nbsupport.photos.lists import Layout, read_splits
+from nbsupport.photos.names import PHOTO_WORDS, check_spellings, imagenet_lineages, settled, split_in
 from nbsupport.photos.reader import UnreadableImage
-from nbsupport.photos.splits import PHOTO_WORDS, settled, split_in
+from nbsupport.photos.tables import LABEL_NAMES, reading
 from nbsupport.plumbing.errors import InputError, some
 
 _SHARD = re.compile(r"-\d+-of-(\d+)")
@@ -88,7 +87,7 @@ def parquet_layout(root: Path, names: list[str]) -> Layout | None:
     def read(split: str | None) -> Photos:
         return _open(files_of[split], split, training=files_of.get("train", files_of[split]))
 
-    return Layout("parquet files", list(files_of), read, dict.fromkeys(map(str, strays), "of no split"))
+    return Layout("parquet files", read_splits(files_of, read), dict.fromkeys(map(str, strays), "of no split"))
 
 
 class _Columns(NamedTuple):
@@ -112,12 +111,6 @@ def _columns(file: Path) -> _Columns:
     return _Columns(photo, name if name in leaves.names else None, label, classes_of.get(label))
 
 
-class _Row(NamedTuple):
-    name: str
-    label: int
-    place: _Place
-
-
 def _open(files: list[Path], split: str | None, training: list[Path]) -> Photos:
     """Returns the photos under the keys ``<class>/<file>``, without the WordNet id that ImageNet's names end in."""
     folder = files[0].parent
@@ -129,47 +122,39 @@ def _open(files: list[Path], split: str | None, training: list[Path]) -> Photos:
     columns = _columns(files[0])
     if not columns.content or not columns.label:
         raise InputError(f"{files[0]} has no column of photos, or none of labels. Call the latter 'label'.")
-    names: list[str] = []
-    values: list[Any] = []
-    places: list[_Place] = []
-    for file in files:
-        table, its_places = _read_labels(file, columns)
-        names += table[columns.name].fill_null("").to_pylist() if columns.name else [""] * len(table)
-        values += table[columns.label].to_pylist()
-        places += its_places
+    rows = [row for file in files for row in _read_rows(file, columns)]
+    values = {row.value for row in rows}
     if not values or None in values or -1 in values:
         raise InputError(f"The {split} split in {folder} has no labels. Use train or val.")
-    classes = _declared_classes(columns, names[0], values[0])
-    if classes is None:
-        known = {value for file in training for value in _read_labels(file, columns)[0][columns.label].to_pylist()}
-        if strangers := sorted(map(str, set(values) - known)):
-            raise InputError(f"{folder} has classes that the training split lacks: {some(strangers)}.")
-        check_spellings(map(str, known), f"Classes in {folder}")
-        label_of = {value: label for label, value in enumerate(sorted(known))}
-        classes, values = list(map(str, label_of)), [label_of[value] for value in values]
-    rows = list(map(_Row, names, values, places))
-    plain_keys = [_key(row, classes) for row in rows]
+
+    classes = _declared_classes(columns, rows[0])
+    known: Sequence[Any] = range(len(classes))
+    if not classes:
+        known = sorted({row.value for file in training for row in _read_rows(file, columns)} - {None})
+        classes = list(map(str, known))
+        check_spellings(classes, f"Classes in {folder}")
+    label_of = {value: label for label, value in enumerate(known)}
+    if strangers := sorted(map(str, values - label_of.keys())):
+        raise InputError(f"{folder} has classes that the training split lacks: {some(strangers)}.")
+
+    plain_keys = [_key(row.name, classes[label_of[row.value]]) for row in rows]
     namesakes = Counter(plain_keys)
     row_of_key = {}
     for number, (key, row) in enumerate(zip(plain_keys, rows, strict=True)):
         is_unique = namesakes[key] == 1 and row.name != ""
         row_of_key[key if is_unique else f"{key}#{number}"] = row
     keys = sorted(row_of_key)
-    labels = [row_of_key[key].label for key in keys]
+    labels = [label_of[row_of_key[key].value] for key in keys]
     return ParquetPhotos(folder, split, classes, keys, labels, {key: row.place for key, row in row_of_key.items()})
 
 
-def _key(row: _Row, classes: list[str]) -> str:
-    if row.label >= len(classes):
-        raise InputError(f"{row.place.file} has the label {row.label}, but only {len(classes)} classes.")
-    class_name = classes[row.label]
-    stem, extension = posixpath.splitext(posixpath.basename(row.name))
-    stem = stem.removesuffix(f"_{class_name}")
-    return f"{class_name}/{stem}{extension}"
+class _Row(NamedTuple):
+    name: str
+    value: Any  # of the label: a number or a word
+    place: _Place
 
 
-def _read_labels(file: Path, columns: _Columns) -> tuple[pa.Table, list[_Place]]:
-    """Returns a file's names and labels, and where each of its photos lies."""
+def _read_rows(file: Path, columns: _Columns) -> list[_Row]:
     with reading(file), file.open("rb") as content, pq.ParquetFile(content) as parquet:
         table = parquet.read(list(filter(None, [columns.name, columns.label]))).flatten()
         file_size = file.stat().st_size
@@ -180,14 +165,20 @@ def _read_labels(file: Path, columns: _Columns) -> tuple[pa.Table, list[_Place]]
         ]
         if pa.types.is_nested(table[columns.label].type):
             raise InputError(f"{file} has several labels for a photo, and only one is read.")
-    return table, places
+        names = table[columns.name].fill_null("").to_pylist() if columns.name else [""] * len(table)
+    return list(map(_Row, names, table[columns.label].to_pylist(), places))
 
 
-def _declared_classes(columns: _Columns, name: str, label: object) -> list[str] | None:
+def _declared_classes(columns: _Columns, row: _Row) -> list[str]:
     """Returns WordNet ids if a photo's name ends in that of its label, and else any names in the file's schema."""
-    if not isinstance(label, int):
-        return None
+    if not isinstance(row.value, int):
+        return []
     wnids = list(imagenet_lineages())
-    if label < len(wnids) and posixpath.splitext(name)[0].endswith(f"_{wnids[label]}"):
+    if 0 <= row.value < len(wnids) and posixpath.splitext(row.name)[0].endswith(f"_{wnids[row.value]}"):
         return wnids
-    return [str(name) for name in columns.classes] if columns.classes else None
+    return [str(name) for name in columns.classes or []]
+
+
+def _key(name: str, class_: str) -> str:
+    stem, extension = posixpath.splitext(posixpath.basename(name))
+    return f"{class_}/{stem.removesuffix(f'_{class_}')}{extension}"

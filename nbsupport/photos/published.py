@@ -1,6 +1,7 @@
-"""Data sets that come with their own label lists, read as their archives unpack."""
+"""Published data sets and benchmarks, read as their archives unpack."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +9,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.listings import Layout, listed_photos, read_columns, reading
-from nbsupport.plumbing.errors import InputError
+from nbsupport.photos.folders import Entry, by_folder, files_under, folder_names, subfolders
+from nbsupport.photos.lists import Layout, listed_photos, photos_of_files, read_splits
+from nbsupport.photos.names import imagenet_lineages
+from nbsupport.photos.reader import is_photo
+from nbsupport.photos.tables import read_table, reading
+from nbsupport.plumbing.errors import InputError, some
+
+# Data sets with their own label lists.
+
+
+def _read_columns(path: Path, count: int, splits: int = -1) -> list[list[str]]:
+    """Returns the first ``count`` words of each line but blanks and comments, cut in at most ``splits`` places."""
+    with reading(path):
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    rows = []
+    for number, line in enumerate(lines, 1):
+        words = line.strip().split(maxsplit=splits)
+        if not words or line.startswith("#"):
+            continue
+        if len(words) < count:
+            raise InputError(f"{path}, line {number}: expected {count} columns, not {line[:80]!r}.")
+        rows.append(words[:count])
+    return rows
 
 
 def _aircraft(root: Path, split: str) -> Photos:
@@ -17,7 +39,7 @@ def _aircraft(root: Path, split: str) -> Photos:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     classes = [line.strip() for line in lines if line.strip()]
     part = "train" if split == "train" else "test"
-    rows = read_columns(root / f"data/images_variant_{part}.txt", count=2, splits=1)
+    rows = _read_columns(root / f"data/images_variant_{part}.txt", count=2, splits=1)
     return listed_photos(root / "data/images", split, classes, [(f"{stem}.jpg", name) for stem, name in rows])
 
 
@@ -69,12 +91,12 @@ def _pets(root: Path, split: str | None) -> Photos:
 
     def entries(name: str) -> list[tuple[int, str, str]]:
         with reading(root / "annotations" / name) as path:
-            rows = [(int(number), f"{stem}.jpg", stem.rpartition("_")[0]) for stem, number in read_columns(path, 2)]
+            rows = [(int(number), f"{stem}.jpg", stem.rpartition("_")[0]) for stem, number in _read_columns(path, 2)]
         present = [(number, key, breed) for number, key, breed in rows if (root / "images" / key).is_file()]
         return sorted(present or rows)
 
     training = entries("trainval.txt" if split else "list.txt")
-    chosen = entries("test.txt") if split in ("val", "test") else training
+    chosen = entries("test.txt") if split == "val" else training
     classes = list(dict.fromkeys(name for _, _, name in training))
     return listed_photos(root / "images", split, classes, [(key, name) for _, key, name in chosen])
 
@@ -88,9 +110,9 @@ _PLACES_FOLDERS = {
 
 def _places365(root: Path, split: str) -> Photos:
     with reading(root / "categories_places365.txt") as path:
-        names = {int(number): name[3:].replace("/", "-") for name, number in read_columns(path, 2)}  # from /a/airfield
+        names = {int(number): name[3:].replace("/", "-") for name, number in _read_columns(path, 2)}  # from /a/airfield
     with reading(root / ("places365_train_standard.txt" if split == "train" else "places365_val.txt")) as path:
-        entries = [(key.lstrip("/"), names[int(number)]) for key, number in read_columns(path, 2)]
+        entries = [(key.lstrip("/"), names[int(number)]) for key, number in _read_columns(path, 2)]
     folders = [root / name for name in _PLACES_FOLDERS[split]]
     classes = [names[number] for number in sorted(names)]
     folder = next(filter(Path.is_dir, folders), folders[0])
@@ -113,7 +135,8 @@ class _DataSet(NamedTuple):
     unpacks_to: str
     signs: tuple[str, ...]  # any of these files gives it away
     read: Callable[[Path, Any], Photos]
-    splits: tuple[str | None, ...] = ("train", "val", "test")  # the papers score on test, so val is that too
+    splits: tuple[str | None, ...] = ("train", "val")
+    val_is_test: bool = True  # the papers score on test
 
 
 _DATA_SETS = [
@@ -122,28 +145,134 @@ _DATA_SETS = [
     _DataSet("Flowers-102", "flowers-102", ("imagelabels.mat", "setid.mat"), _flowers),
     _DataSet("Food-101", "food-101", ("meta/train.json",), _food),
     _DataSet("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/trainval.txt",), _pets),
-    _DataSet("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/list.txt",), _pets, (None,)),
-    _DataSet("Places365", "places365", ("categories_places365.txt",), _places365, ("train", "val")),
-    _DataSet("iNaturalist 2018", "inaturalist", ("train2018.json", "val2018.json"), _inaturalist, ("train", "val")),
+    _DataSet("Oxford-IIIT Pet", "oxford-iiit-pet", ("annotations/list.txt",), _pets, (None,), val_is_test=False),
+    _DataSet("Places365", "places365", ("categories_places365.txt",), _places365, val_is_test=False),
+    _DataSet("iNaturalist 2018", "inaturalist", ("train2018.json", "val2018.json"), _inaturalist, val_is_test=False),
 ]
 
 
 def published_layout(root: Path) -> Layout | None:
     """Returns None if ``root`` is none of these data sets, nor the folder that one was unpacked in."""
-    layout_of = _recognise(root, inside=False) or _recognise(root, inside=True)
-    if not layout_of:
+    found: dict[Path, _DataSet] = {}
+    for data_set in _DATA_SETS:
+        for folder in (root, root / data_set.unpacks_to):
+            if any((folder / sign).is_file() for sign in data_set.signs):
+                found.setdefault(folder, data_set)
+    if not found:
         return None
-    if len(layout_of) > 1:
-        raise InputError(f"{root} holds several data sets. Give one of: {', '.join(path.name for path in layout_of)}.")
-    ((folder, layout),) = layout_of.items()
-    return Layout(layout.name, layout.splits, partial(layout.read, folder), val_is_test=True)
+    if root not in found and len(found) > 1:
+        raise InputError(f"{root} holds several data sets. Give one of: {some([path.name for path in found], 10)}.")
+    folder = root if root in found else next(iter(found))
+    splits = read_splits(found[folder].splits, partial(found[folder].read, folder))
+    return Layout(found[folder].name, splits, val_is_test=found[folder].val_is_test)
 
 
-def _recognise(root: Path, inside: bool) -> dict[Path, _DataSet]:
-    """Returns the layout of ``root``, or of each data set's folder ``inside`` it. The first that fits counts."""
-    layout_of = {}
-    for layout in reversed(_DATA_SETS):
-        folder = root / layout.unpacks_to if inside else root
-        if any((folder / sign).is_file() for sign in layout.signs):
-            layout_of[folder] = layout
-    return layout_of
+# ImageNet and TinyImageNet, where a split is not in class folders.
+
+_KAGGLE = "ILSVRC/Data/CLS-LOC"
+
+
+def splits_home(root: Path) -> Path:
+    """Returns the folder that holds the splits: Kaggle's lie three levels down."""
+    places = (_KAGGLE, _KAGGLE.removeprefix("ILSVRC/"), "tiny-imagenet-200")
+    return next((root / place for place in places if (root / place / "val").is_dir()), root)
+
+
+def flat_validation(folder: Path) -> list[Entry] | None:
+    """Returns the labels of a validation folder without class folders, from where Kaggle or TinyImageNet has them."""
+    inside = subfolders(folder)
+    notes = folder / "val_annotations.txt"
+    if notes.is_file() and inside == ["images"] and not subfolders(folder / "images"):
+        return [(f"images/{file}", wnid) for file, wnid in _read_columns(notes, 2)]
+    solutions = [home / "LOC_val_solution.csv" for home in folder.parents[:4]]
+    solution = next(filter(Path.is_file, solutions), None)
+    if inside or solution is None:
+        return None
+    rows = read_table(solution, ["imageid", "predictionstring"], [])
+    return [(f"{row['imageid']}.JPEG", row["predictionstring"].split()[0]) for row in rows]
+
+
+def refuse_tars(root: Path, split: str | None) -> None:
+    """Raises an error if ``root`` is one of ImageNet's tars, or has them and the split is not unpacked beside them."""
+    pattern = "ILSVRC2012_img_*.tar"
+    tar = root if root.match(pattern) else next(root.glob(pattern), None)
+    if tar and not (root / (split or "train")).is_dir():
+        raise InputError(
+            f"{tar} must be unpacked first. Put ILSVRC2012_img_train.tar, ILSVRC2012_img_val.tar and "
+            "ILSVRC2012_devkit_t12.tar.gz, which has the validation labels, in one folder, and run there: "
+            "python -c \"from torchvision.datasets import ImageNet; ImageNet('.', 'val'); ImageNet('.', 'train')\""
+        )
+
+
+# ImageNet-9 and CounterAnimal: real photos of objects on usual and unusual backgrounds.
+
+IMAGENET9_VARIANTS = ("original", "mixed_same", "mixed_rand")
+# The benchmark's own grouping of ImageNet-1k's labels. WordNet would give other sets.
+_IMAGENET9 = {
+    "dog": "151-170 173-268",
+    "bird": "7-24 87-100 127-146",
+    "wheeled vehicle": "407-408 428 436 444 468 511 547 555 561 565 569 573 586 603 609 612 627 656 661 665 670-671 "
+    "675 690 705 717 734 751 757 791 802-803 817 820 829 847 864 866-867 870 880",
+    "reptile": "33-68",
+    "carnivore": "269-280 286-299 356-362 387-388",
+    "insect": "300-326",
+    "musical instrument": "401-402 420 432 486 494 513 541 546 558 566 577 579 593-594 641-642 683-684 687 699 776 "
+    "822 875 881 889",
+    "primate": "365-384",
+    "fish": "0-6 389-397",
+}
+
+
+def imagenet9_groups() -> dict[str, str]:
+    """Returns the ImageNet-9 class of each of the 370 WordNet ids that have one."""
+    wnids = list(imagenet_lineages())
+    groups: dict[str, str] = {}
+    for name, spans in _IMAGENET9.items():
+        for span in spans.split():
+            first, _, last = span.partition("-")
+            groups |= dict.fromkeys(wnids[int(first) : int(last or first) + 1], name)
+    return groups
+
+
+def open_imagenet9(folder: Path) -> dict[str, Photos]:
+    """Returns the three variants that the gaps need, from ``[bg_challenge/]<variant>/val/00_dog/...``."""
+    folder = _inside(folder, "bg_challenge")
+    variants = {}
+    for variant in IMAGENET9_VARIANTS:
+        root = folder / variant / "val"
+        entries = by_folder(list(filter(is_photo, files_under(root))))
+        if not entries:
+            raise InputError(f"{folder} is not all of ImageNet-9: there are no photos in {root / '00_dog'} and so on.")
+        if strangers := sorted(name for name in folder_names(entries) if not re.match(r"0[0-8](?!\d)", name)):
+            raise InputError(f"{root} has folders that do not begin with 00 to 08: {some(strangers)}.")
+        files = [(key, int(name[:2])) for key, name in entries]
+        variants[variant] = photos_of_files(root, "val", list(_IMAGENET9), files)
+    return variants
+
+
+def imagenet9_object(key: str) -> str:
+    """Returns what the variants of one photo have in common: a mixed one is named ``fg_<object>_bg_<background>``."""
+    return re.sub(r"^fg_(.*?)_bg_.*", r"\1", Path(key).stem)
+
+
+def open_counteranimal(folder: Path) -> dict[str, Photos]:
+    """Returns ``common`` and ``counter``, from ``[LAION-final/]<ImageNet index> <name>/<either>-<background>/``."""
+    root = _inside(folder, "LAION-final")
+    labels = {}
+    for key, name in by_folder(list(filter(is_photo, files_under(root)))):
+        if not (index := re.match(r"\d{1,3}(?!\d)", name)):
+            raise InputError(f"{root / name} is no CounterAnimal class, such as '100 black swan'.")
+        labels[key] = int(index[0])
+    groups = {}
+    for group in ("common", "counter"):
+        files = [(key, label) for key, label in labels.items() if key.split("/")[1].lower().startswith(group)]
+        if not files:
+            raise InputError(f"{root} is not CounterAnimal: it has no photos in folders named <class>/{group}-*.")
+        groups[group] = photos_of_files(root, None, list(imagenet_lineages()), files)
+    return groups
+
+
+def _inside(folder: Path, unpacked: str) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Unpack the benchmark, and give its {unpacked} folder.")
+    return folder / unpacked if unpacked in subfolders(folder) else folder

@@ -2,16 +2,17 @@
 
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events, nodes
+from ruamel.yaml import YAML, YAMLError, nodes
 
 from nbsupport.plumbing.errors import InputError
 
 MOST_YAML_CHARACTERS = 100_000  # also once its aliases are written out
 _MOST_YAML_DEPTH = 20
+_TOO_DEEP = f"it is nested more than {_MOST_YAML_DEPTH} levels deep"
+_SCALARS = ("timestamp", "int", "float", "bool")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -47,13 +48,14 @@ def parse_yaml(text: str, where: object, as_typed: bool = False) -> Any:
     # Pasted from a page or a chat, indentation and the space after a colon are often no-break spaces.
     text = re.sub(r"(?m)(^|:)[ \xa0]+", lambda spaces: spaces[0].replace("\xa0", " "), text)
     try:
-        _check_extent(text)
         yaml = YAML(typ="safe", pure=True)
         document = yaml.compose(text)
         if document is None:
             return None
-        _mark_text(document, kinds=("timestamp", "int", "float", "bool") if as_typed else ("timestamp",))
+        _prepare(document, as_text=_SCALARS if as_typed else ("timestamp",), enclosing=[])
         return json.loads(json.dumps(yaml.constructor.construct_document(document), default=str))
+    except RecursionError:
+        raise InputError(f"Cannot read {where} as YAML: {_TOO_DEEP}.") from None
     except (YAMLError, ValueError, TypeError, KeyError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
@@ -61,52 +63,26 @@ def parse_yaml(text: str, where: object, as_typed: bool = False) -> Any:
         raise InputError(f"Cannot read {where}{place} as YAML: {problem}.") from None
 
 
-@dataclass
-class _Extent:
-    """How long and how deep a value is with its aliases written out."""
+def _prepare(node: nodes.Node, as_text: tuple[str, ...], enclosing: list[nodes.Node]) -> int:
+    """Tags all keys, and the values of the kinds ``as_text``, as text. Returns the length with aliases written out.
 
-    characters: int = 1
-    depth: int = 0
-    complete: bool = True
-
-
-def _check_extent(text: str) -> None:
-    """Raises a ``ValueError`` for YAML past the limits. It only counts, so it builds nothing large."""
-    anchored: dict[str, _Extent] = {}
-    enclosing = [_Extent()]  # the document, and the lists and mappings that are open
-    for event in YAML(typ="safe", pure=True).parse(text):
-        if isinstance(event, events.CollectionStartEvent):
-            anchored[event.anchor] = _Extent(depth=1, complete=False)
-            enclosing.append(anchored[event.anchor])
-            value = _Extent(characters=0)
-        elif isinstance(event, events.CollectionEndEvent):
-            value = enclosing.pop()
-            value.complete = True
-        elif isinstance(event, events.ScalarEvent):
-            value = anchored[event.anchor] = _Extent(characters=max(len(event.value), 1))
-        elif isinstance(event, events.AliasEvent):
-            value = anchored.get(event.anchor, _Extent())  # the composer names an alias without an anchor
-        else:
-            continue
-        if not value.complete:
-            raise ValueError("an alias stands inside its own anchor")
-        parent = enclosing[-1]
-        parent.characters += value.characters
-        parent.depth = max(parent.depth, value.depth + 1)
-        if parent.characters > MOST_YAML_CHARACTERS:
-            raise ValueError(f"with its aliases written out, it is longer than {MOST_YAML_CHARACTERS:,} characters")
-        if len(enclosing) - 1 + value.depth > _MOST_YAML_DEPTH:
-            raise ValueError(f"it is nested more than {_MOST_YAML_DEPTH} levels deep")
-
-
-def _mark_text(node: nodes.Node, kinds: tuple[str, ...]) -> None:
-    """Tags all keys, and the values of these kinds, as text."""
+    An alias is its anchor's own node, so YAML past the limits is refused before anything large is built.
+    """
+    if isinstance(node, nodes.ScalarNode):
+        if str(node.tag).removeprefix(_TAG) in as_text:
+            node.tag = _TAG + "str"
+        return max(len(node.value), 1)
+    if node in enclosing:
+        raise ValueError("an alias stands inside its own anchor")
+    if len(enclosing) >= _MOST_YAML_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    children = [(item, as_text) for item in node.value]
     if isinstance(node, nodes.MappingNode):
-        for key, value in node.value:
-            _mark_text(key, kinds=("timestamp", "int", "float", "bool", "null"))
-            _mark_text(value, kinds)
-    elif isinstance(node, nodes.SequenceNode):
-        for item in node.value:
-            _mark_text(item, kinds)
-    elif str(node.tag).removeprefix(_TAG) in kinds:
-        node.tag = _TAG + "str"
+        children = [(value, as_text) for _, value in node.value]
+        children += [(key, (*_SCALARS, "null")) for key, _ in node.value]
+    length = 1
+    for child, kinds in children:
+        length += _prepare(child, kinds, [*enclosing, node])
+        if length > MOST_YAML_CHARACTERS:
+            raise ValueError(f"with its aliases written out, it is longer than {MOST_YAML_CHARACTERS:,} characters")
+    return length

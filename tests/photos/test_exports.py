@@ -13,9 +13,9 @@ from pictures import OVAL, labelled, picture, tree
 from scenes import save
 
 from nbsupport import InputError, open_photos
-from nbsupport.photos import archives, summary
+from nbsupport.photos import folders, layouts
 from nbsupport.photos.groups import groups_of
-from nbsupport.plumbing.tables import read_table
+from nbsupport.photos.tables import read_table
 
 BOTH = "a:ant b:bee"
 
@@ -247,7 +247,7 @@ def test_masks_among_the_photos_are_no_photos(tmp_path, mask):
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_opens_and_is_never_stale(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(archives, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(folders, "user_cache_path", lambda name: tmp_path / "cache")
     for names, expected in [("set/ant/a.jpg set/bee/b.jpg", BOTH), ("set/bee/c.jpg", f"{BOTH} c:bee")]:
         archive = shutil.make_archive(tmp_path / "bugs", kind, tree(tmp_path / "source", names))
         assert labelled(open_photos(archive, None)) == expected
@@ -259,8 +259,8 @@ def test_an_archive_opens_and_is_never_stale(tmp_path, monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_is_announced_and_may_not_swell(tmp_path, monkeypatch, capsys, kind):
-    monkeypatch.setattr(archives, "user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 100_000)
+    monkeypatch.setattr(folders, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(folders, "ALWAYS_ALLOWED", 100_000)
     source = tree(tmp_path / "source", "ant/a.jpg bee/b.jpg", {"notes.md": "0" * 2_000_000})
     with pytest.raises(InputError, match="bugs.*past the limit.*Unpack it"):
         open_photos(shutil.make_archive(tmp_path / "bugs", kind, source), None)
@@ -271,7 +271,7 @@ def test_an_archive_is_announced_and_may_not_swell(tmp_path, monkeypatch, capsys
 
 
 def test_a_zip_stays_in_its_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(folders, "user_cache_path", lambda name: tmp_path / "cache")
     with zipfile.ZipFile(tmp_path / "bugs.zip", "w") as file:
         for name, member in [("a", "ant\\a.jpg"), ("b", "../bee/b.jpg")]:
             file.write(save(tmp_path / f"{name}.jpg", picture(name)), member)
@@ -305,10 +305,10 @@ def test_the_summary_is_printed_once_and_again_after_a_change(tmp_path, capsys):
         "  2 classes: ant (2), bee (2)",
         "  train: 2 photos; val: 1 photo, held out of train; test: 1 photo",
         "  passed over, beside the splits: extra/",
-        "  passed over, in no class folder: loose.jpg",
         "  passed over, in no format that is read: f.NEF",
         "  passed over, not read for labels, since there are class folders: labels.csv",
         "  passed over, taken for masks: a_mask.png",
+        "  passed over, without a label: loose.jpg",
     ]
     (root / "Training/bee/f.NEF").unlink()
     open_photos(root)
@@ -319,8 +319,7 @@ def test_a_photo_that_a_list_leaves_out_is_named(tmp_path, capsys):
     tree(tmp_path, "x/a.jpg x/b.jpg x/c.jpg x/d.jpg", {"l.csv": "file,ant,bee\nx/a.jpg,1,0\nx/b.jpg,0,1\nx/c.jpg,0,0"})
     for path in (tmp_path, tmp_path / "l.csv"):
         assert labelled(open_photos(path, None)) == BOTH
-        said = capsys.readouterr().out
-        assert "without a label: c.jpg" in said and "in no list: d.jpg" in said
+        assert "without a label: c.jpg, d.jpg\n" in capsys.readouterr().out
 
 
 def test_identical_photos_are_reported_across_splits_and_classes(tmp_path, monkeypatch, capsys):
@@ -336,7 +335,7 @@ def test_identical_photos_are_reported_across_splits_and_classes(tmp_path, monke
     shutil.copytree(tmp_path / "train/bee", tmp_path / "test/bee")
     with pytest.warns(UserWarning, match=r"bee/b.jpg \(test\)"):
         assert len(open_photos(tmp_path, "test")) == 1
-    monkeypatch.setattr(summary, "MOST_PHOTOS", 3)
+    monkeypatch.setattr(layouts, "MOST_PHOTOS", 3)
     open_photos(tmp_path)
     assert "not looked for" in capsys.readouterr().out
 
@@ -369,6 +368,13 @@ def test_two_spellings_of_a_group_are_refused(tmp_path):
     tree(tmp_path, "ant/a.jpg bee/b.jpg", {"g.csv": "path,place\nant/a.jpg,Leaf\nbee/b.jpg,leaf"})
     with pytest.raises(InputError, match="Groups in .*g.csv differ only in case.*'Leaf' and 'leaf'"):
         groups_of(open_photos(tmp_path, None), tmp_path / "g.csv")
+
+
+def test_a_group_s_row_goes_to_its_own_photo_past_folders_like_images_or_mask(tmp_path):
+    rows = "path,place\ntrain/images/mask/1.jpg,in\nval/images/mask/1.jpg,out\nval/images/none/1.jpg,in"
+    names = " ".join(f"{split}/images/{name}/1.jpg" for split in ("train", "val") for name in ("mask", "none"))
+    photos = open_photos(tree(tmp_path, names, {"g.csv": rows}), "val")
+    assert groups_of(photos, tmp_path / "g.csv") == {"mask/1.jpg": "mask, out", "none/1.jpg": "none, in"}
 
 
 def test_a_workbook_is_named_as_one(tmp_path):

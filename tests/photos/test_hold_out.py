@@ -7,8 +7,8 @@ from PIL import Image, ImageEnhance
 from scenes import save
 
 from nbsupport import InputError, open_photos
-from nbsupport.photos import bursts
-from nbsupport.photos.synthetic import make_world
+from nbsupport.photos import collection
+from nbsupport.photos.builtin import make_world
 
 
 def grainy(image, frame, grain=5):
@@ -53,7 +53,7 @@ def test_a_burst_is_not_divided(tmp_path, change):
 
 
 def test_a_burst_may_cross_classes_and_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(bursts, "_BLOCK", 7)
+    monkeypatch.setattr(collection, "_BLOCK", 7)
     for burst in range(10):
         for frame, name in enumerate(["empty", "fox", "fox"]):
             save(tmp_path / f"{name}/{frame}_{burst}.png", grainy(picture(str(burst)), frame))
@@ -79,7 +79,7 @@ def test_a_camera_that_never_moves_makes_no_burst(tmp_path):
 
 
 def test_generated_shapes_are_held_out_by_their_names(tmp_path):
-    make_world(tmp_path, train=40, val=1)
+    make_world(tmp_path, train=15, val=1)
     photos = open_photos(tmp_path / "photos")
     assert photos.held_out(0.2) == by_name_alone(photos)
 

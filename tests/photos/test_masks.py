@@ -14,7 +14,8 @@ from scenes import save
 from nbsupport import InputError, build_store, open_photos
 from nbsupport.export.predictions import unlabelled_photos
 from nbsupport.photos import checksums, collection, masks
-from nbsupport.photos.masks import find_masks, read_mask
+from nbsupport.photos.mask_pixels import read_mask
+from nbsupport.photos.masks import find_masks
 from nbsupport.photos.reader import read_image
 
 WHITE = Image.fromarray(OVAL).convert("L")
@@ -188,7 +189,7 @@ def test_a_tiff_mask_goes_by_its_stored_values(tmp_path, values, photometric):
 def test_a_mask_is_found_under_its_usual_names(tmp_path, name):
     save(tmp_path / name, WHITE)
     photos = open_photos(tree(tmp_path / "p", "train/ant/x.jpg train/bee/y.jpg val/ant/a.jpg val/bee/b.png"), "val")
-    assert find_masks(photos, tmp_path / name[0]) == [tmp_path / name, None]
+    assert find_masks(photos, tmp_path / name[0]) == [[tmp_path / name], []]
 
 
 @pytest.mark.parametrize(
@@ -333,6 +334,16 @@ def test_more_formats_are_read(tmp_path, name):
     save(tmp_path / "ant" / name, picture("a"), quality=95)
     image, _ = open_photos(tmp_path, None)[0]
     assert np.abs(np.asarray(image, int) - picture("a")).mean() < 4
+
+
+def test_a_mask_s_checksum_does_not_depend_on_what_was_asked_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(checksums, "SETTLING_SECONDS", -1)
+    photos = open_photos(tree(tmp_path / "p", "ant/a.jpg"), None)
+    save(tmp_path / "m/ant/a.jpg", WHITE.convert("RGB"))
+    plain, named = (masks.MaskFiles(photos, tmp_path / "m", value) for value in (None, 7))
+    in_turn = plain.checksums([0]), named.checksums([0])
+    checksums._memos.clear()
+    assert named.checksums([0]) == in_turn[1] != in_turn[0]
 
 
 def test_only_what_was_read_wrongly_is_redone(tmp_path, monkeypatch, capsys):

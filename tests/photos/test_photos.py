@@ -11,10 +11,11 @@ from timm.data import ImageNetInfo
 
 from nbsupport import InputError, open_photos
 from nbsupport.photos import checksums, class_name, locate_data
-from nbsupport.photos.masks import find_masks, read_mask
+from nbsupport.photos.builtin import make_world
+from nbsupport.photos.mask_pixels import read_mask
+from nbsupport.photos.masks import find_masks
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.photos.reader import read_image
-from nbsupport.photos.synthetic import make_world
 
 RED = Image.new("RGB", (12, 8), (200, 30, 30))
 
@@ -120,7 +121,7 @@ def test_reader_refuses_a_sliver(tmp_path, values):
 def test_masks_are_found_under_either_name_unless_ambiguous(tmp_path):
     photos = open_photos(fill(tmp_path / "p", "a/1.jpg", "a/2.jpg", "a/3.jpg"), None)
     masks = fill(tmp_path / "m", "a/1.png", "a/2.jpg.png")
-    assert find_masks(photos, masks) == [masks / "a/1.png", masks / "a/2.jpg.png", None]
+    assert find_masks(photos, masks) == [[masks / "a/1.png"], [masks / "a/2.jpg.png"], []]
     with pytest.raises(InputError, match="several photos"):
         find_masks(open_photos(fill(tmp_path / "p", "a/1.png"), None), masks)
     with pytest.raises(InputError, match="Keep one"):
@@ -207,7 +208,6 @@ def test_links_to_folders_elsewhere_are_followed(tmp_path):
 
 def test_checksums_are_remembered_only_for_files_that_have_not_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(checksums, "user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr(checksums, "MEMO_FILES", 1)
     photos, reads, file_digest = two_classes(tmp_path / "data"), [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: reads.append(1) or file_digest(*arguments))
 
@@ -225,8 +225,14 @@ def test_checksums_are_remembered_only_for_files_that_have_not_changed(tmp_path,
         photos.path(0).write_bytes(bytes(before.st_size))
         os.utime(photos.path(0), ns=(before.st_atime_ns, before.st_mtime_ns))
     assert [files_read(), files_read()] == [1, 0] and photos.fingerprint != fingerprint
+    assert not list(tmp_path.glob("cache/checksums/*"))  # so few files are remembered only in this process
+    monkeypatch.setattr(checksums, "MEMO_FILES", 1)
+    for expected in (3, 0):
+        checksums._memos.clear()
+        assert files_read() == expected
     (memo,) = tmp_path.glob("cache/checksums/*")
     memo.write_bytes(b"rubbish")
+    checksums._memos.clear()
     assert files_read() == 3
     photos.path(1).unlink()
     assert photos.checksums([1]) == [""]
