@@ -1,6 +1,5 @@
-"""LLB's branch and its loss."""
+"""LLB's branch, its loss, and its answer without some patches."""
 
-from nbsupport.llb.branch import Branch
-from nbsupport.llb.settings import get_branches
+from nbsupport.llb.branch import Branch, get_branches
 
 __all__ = ["Branch", "get_branches"]

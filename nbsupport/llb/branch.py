@@ -1,17 +1,76 @@
-"""The branch: visual tokens to latent objects, and from those alone to a class."""
+"""The branch: visual tokens to latent objects, and from those alone to a class. Its settings, layers and loss."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbsupport.llb.settings import BranchSettings
+from nbsupport.plumbing.checks import BatchSize, Checked, Count, Natural, NonNegative, Positive, checked, with_changes
+from nbsupport.plumbing.errors import InputError, unknown_name
 
+Loss = Callable[[Tensor, Tensor], Tensor]  # logits [B, C] and targets -> a scalar
+
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "no_disconnection": {"disconnect": False},
+    "no_diversity": {"diversity": 0},
+    "with_positions": {"positions": True},
+}
+SWEPT = ("tap", "objects", "blocks")
+_SweptValues = Annotated[list[int], Field(max_length=100)]
 _Norm = partial(nn.LayerNorm, eps=1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BranchSettings(Checked):
+    tap: Count | None = None  # the backbone block that is read, from 1; by default the second last
+    objects: Annotated[int, Field(ge=1, le=65_536)] = 2048  # O
+    blocks: Annotated[int, Field(ge=1, le=64)] = 6  # L_N, the entry blocks included
+    entry_blocks: Natural = 1  # before the objects: 1 as in the authors' code, 0 as in their paper
+    temperature: Positive = 0.1
+    diversity: NonNegative = 0.5  # lambda, the weight of the entropy term
+    entropy_group: BatchSize = 128  # the images over which object usage is averaged: one of the authors' GPUs
+    disconnect: bool = True
+    positions: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.entry_blocks >= self.blocks:
+            raise InputError(
+                f"blocks is {self.blocks} and entry_blocks {self.entry_blocks}, but one block at least must come after "
+                "the objects. Raise blocks, or lower entry_blocks."
+            )
+
+    def for_depth(self, depth: int) -> "BranchSettings":
+        """Returns the settings with the tap filled in, for a backbone of so many blocks."""
+        if self.tap is not None and self.tap > depth:
+            raise InputError(f"tap is {self.tap}, but the backbone has only {depth} blocks.")
+        return replace(self, tap=self.tap or max(depth - 1, 1))
+
+
+def get_branches(
+    ablations: Sequence[str] = (), sweeps: Mapping[str, Sequence[int]] | None = None, **changes: Any
+) -> dict[str, BranchSettings]:
+    """Returns the settings of ``llb``, with ``changes``, and of its ablations and sweeps, such as ``objects_256``."""
+    base = with_changes(BranchSettings(), changes)
+    branches = {"llb": base}
+    for name in ablations:
+        if name not in ABLATIONS:
+            raise unknown_name("ablation", name, ABLATIONS)
+        branches[name] = replace(base, **ABLATIONS[name])
+    for setting, values in checked("sweeps", sweeps or {}, dict[str, _SweptValues]).items():
+        if setting not in SWEPT:
+            raise unknown_name("sweep", setting, SWEPT)
+        for value in values:
+            if value != getattr(base, setting):
+                branches[f"{setting}_{value}"] = with_changes(base, {setting: value})
+    return branches
 
 
 @dataclass(frozen=True)
@@ -110,3 +169,36 @@ def _first_row(block: Any, x: Tensor, attention_bias: Tensor | None = None) -> T
     attended = F.scaled_dot_product_attention(split_heads(query), split_heads(key), split_heads(value), attention_bias)
     row = x[:, :1] + attention.proj(attended.transpose(1, 2).flatten(2))
     return row + block.mlp(block.norm2(row))
+
+
+def usage_entropy(assignment: Tensor, group: int) -> Tensor:
+    """Returns the entropy of the mean assignment in each ``group`` of images, averaged over a batch's groups."""
+    per_image = assignment.mean(1)
+    usage = torch.stack([images.mean(0) for images in per_image.split(group)]) + 1e-12
+    return -(usage * usage.log()).sum(1).mean()
+
+
+def branch_losses(
+    output: BranchOutput, targets: Tensor, settings: BranchSettings, loss: Loss = F.cross_entropy
+) -> dict[str, Tensor]:
+    """Returns the ``loss``, and for the curves its first term and the effective number of objects in use."""
+    cross_entropy = loss(output.logits.float(), targets)
+    if output.assignment is None:
+        return {"loss": cross_entropy, "cross_entropy": cross_entropy}
+    entropy = usage_entropy(output.assignment, settings.entropy_group)
+    return {
+        "loss": cross_entropy - settings.diversity * entropy,
+        "cross_entropy": cross_entropy,
+        "objects_in_use": entropy.detach().exp(),
+    }
+
+
+def mix(visual_logits: Tensor, branch_logits: Tensor, alpha: float) -> Tensor:
+    """Returns the log of ``alpha`` times the backbone's probabilities plus the rest times the branch's."""
+    visual = visual_logits.float().log_softmax(-1)
+    branch = branch_logits.float().log_softmax(-1)
+    if alpha == 1:
+        return visual
+    if alpha == 0:
+        return branch
+    return torch.logaddexp(visual + math.log(alpha), branch + math.log(1 - alpha))

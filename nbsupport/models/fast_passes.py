@@ -1,11 +1,13 @@
-"""Runs a model in 16 bits, once a few pictures have shown that its outputs stay the same."""
+"""Faster inference: in 16 bits, once a few pictures have shown that the outputs hold, and without batch norms."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
 
+from nbsupport.models.classifier import Classifier
 from nbsupport.plumbing.devices import fast_precision, fast_type
 
 _FEWEST_WEIGHTS = 3_000_000  # a smaller model gains nothing
@@ -55,3 +57,20 @@ class FastPasses:
         self.error = float((fast - exact).square().mean().sqrt())
         spread = (exact - exact.mean(1, keepdim=True)).norm()
         return bool((fast - exact).norm() <= self.tolerance * spread)
+
+
+def with_norms_folded(model: Classifier) -> Classifier:
+    """Returns a copy with its batch norms merged into the convolutions: in 16 bits, a ResNet is then a fifth faster.
+
+    A user's own network, or an edited one, is returned as it is.
+    """
+    has_norms = any(type(layer) is nn.BatchNorm2d for layer in model.modules())
+    if not has_norms or model.source["library"] not in ("timm", "torchvision") or model.edits():
+        return model
+    try:
+        network = fuse(model.network)
+    except Exception:  # its forward cannot be traced, which each network says in its own way
+        return model
+    folded = model.changed()
+    folded.network = network
+    return folded

@@ -1,4 +1,4 @@
-"""One way to get a classifier, wherever it comes from."""
+"""The one way to get a classifier, wherever it comes from."""
 
 import json
 import warnings
@@ -11,16 +11,21 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-from nbsupport.models import checkpoints
 from nbsupport.models.adapters import find_adapter
-from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.descriptions import class_names, for_fractions, square_side
-from nbsupport.models.references import Reference, split_name
-from nbsupport.models.released_files import from_mae, from_moco
-from nbsupport.models.state_dicts import fill_from_file, from_state_dict
-from nbsupport.models.tensor_files import checksum
+from nbsupport.models.checkpoints import NAME, is_checkpoint, load_checkpoint
+from nbsupport.models.classifier import (
+    Classifier,
+    Preprocessing,
+    Reference,
+    checksum,
+    class_names,
+    per_channel,
+    square_side,
+)
+from nbsupport.models.other_libraries import from_torchvision, from_transformers
 from nbsupport.models.timm_models import from_timm, from_timm_folder
-from nbsupport.models.torchvision_models import from_torchvision
+from nbsupport.models.weight_files import fill, from_mae, from_moco, from_state_dict, read_weights, split_name
+from nbsupport.photos.names import imagenet_lineages
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.weights import fetching
@@ -55,35 +60,52 @@ def load_classifier(
     A checkpoint holds no code. For one of your own network, or of one whose layers you edited, build that again and
     pass it as ``network``: it is filled with the weights, and checked to give the logits of what was saved.
     """
-    changes = for_fractions({f.name: options.pop(f.name) for f in fields(Preprocessing) if f.name in options})
-    if "size" in changes:
-        changes["size"] = square_side(changes["size"], "size")
+    changes = _preprocessing({f.name: options.pop(f.name) for f in fields(Preprocessing) if f.name in options})
+    if isinstance(classes, str) and classes == "imagenet":
+        classes = list(imagenet_lineages())
     names = None if classes is None else class_names(classes)
     model = _unwrapped(model)
     if entry is not None and architecture is None:
         raise InputError("entry goes with a file of weights and its architecture.")
+
     if network is not None:
         if isinstance(model, nn.Module) or options or architecture or not isinstance(network, nn.Module):
             raise InputError("network is a module to fill from a checkpoint: load_classifier(run.folder, network=...).")
-        classifier = checkpoints.load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
+        classifier = load_checkpoint(_checkpoint_path(str(model)), load_classifier, network)
     elif architecture is not None:
         classifier = _from_weights(model, architecture, entry, names, changes, options)
-    elif isinstance(model, Classifier) and not (changes or options or names):
-        return model.eval()
     elif isinstance(model, str) and _is_timm_name(model):
-        classifier = from_timm(model.removeprefix("timm/"), pretrained, names, changes.get("size"), options)
-        if pretrained and names is None:  # or else it is yet to be trained, on our crops
-            _refusing_padding(classifier, changes)
-        # Other classes or arguments may bring new, random weights, which cannot be had again by name.
-        if pretrained and names is None and not options:
-            _refer(classifier, model, {"size": changes["size"]} if "size" in changes else {})
+        classifier = _from_timm_name(model, pretrained, names, changes, options)
     elif options:
         raise InputError(f"Only a timm model takes arguments such as {', '.join(options)}.")
+    elif isinstance(model, Classifier):
+        if not changes and not names:
+            return model.eval()
+        classifier = model
     elif isinstance(model, nn.Module):
-        classifier = model if isinstance(model, Classifier) else _from_module(model, names, changes)
+        classifier = _from_module(model, names, changes)
     else:
-        classifier = _from_elsewhere(str(model), pretrained, changes)
+        classifier = _from_name(str(model), pretrained, changes)
     return _described(classifier, names, changes).eval()
+
+
+def _preprocessing(changes: dict[str, Any]) -> dict[str, Any]:
+    """Returns the changes with one side as ``size``, and with ``mean`` and ``std`` for pixels in [0, 1]."""
+    if "size" in changes:
+        changes["size"] = square_side(changes["size"], "size")
+    given = {name: per_channel(changes[name], name) for name in ("mean", "std") if name in changes}
+    is_for_bytes = max(given.get("mean", [0])) > 1 or min(given.get("std", [0])) > 16
+    if is_for_bytes:
+        if len(given) < 2 or min(given["std"]) < 1 or 0 < max(given["mean"]) < 1:
+            raise InputError(f"Give both mean and std on one scale, for pixels in [0, 1] or up to 255, not {given}.")
+        given = {name: tuple(value / 255 for value in values) for name, values in given.items()}
+    return changes | given
+
+
+def _unwrapped(model: Any) -> Any:
+    """Returns the classifier inside ``torch.compile`` or ``DataParallel``, and anything else as it is."""
+    inside = model.module if isinstance(model, nn.DataParallel) else getattr(model, "_orig_mod", None)
+    return inside if isinstance(inside, Classifier) else model
 
 
 def _described(model: Classifier, names: list[str] | None, changes: dict[str, Any]) -> Classifier:
@@ -96,36 +118,6 @@ def _described(model: Classifier, names: list[str] | None, changes: dict[str, An
     if model.adapter.channels == "grey" and is_per_colour:
         raise InputError(f"{name} takes one channel, so give one value each for its mean and std.")
     return model
-
-
-def _refusing_padding(model: Classifier, changes: dict[str, Any]) -> Classifier:
-    """Returns timm's model, unless timm would pad its photos and the caller has chosen no crop in place of that."""
-    published = getattr(model.network, "pretrained_cfg", {})
-    is_padded = published.get("crop_mode") == "border" or (published.get("crop_pct") or 1) > 1
-    if is_padded and changes.keys().isdisjoint({"squash", "crop_fraction"}):
-        raise InputError(
-            f"timm pads the photos of {model.source['name']} with a border (by crop_mode or crop_pct), which is not "
-            "done here. Give squash=True (--squash) to show it the whole photo, or a crop_fraction to crop the centre. "
-            "For a notebook, first write such a model with nbsupport export --squash."
-        )
-    return model
-
-
-def _unwrapped(model: Any) -> Any:
-    """Returns the classifier inside ``torch.compile`` or ``DataParallel``, and anything else as it is."""
-    inside = model.module if isinstance(model, nn.DataParallel) else getattr(model, "_orig_mod", None)
-    return inside if isinstance(inside, Classifier) else model
-
-
-def _refer(model: Classifier, name: str, options: dict[str, Any] | None = None) -> Classifier:
-    """Returns the model, with a note of the name under which its weights can be had again."""
-    model.reference = Reference(name, checksum(model.network.state_dict()), options or {})
-    return model
-
-
-def _is_timm_name(name: str) -> bool:
-    plain = not set(name.removeprefix("timm/")) & set("/\\:") and not name.endswith(_FILE_ENDINGS)
-    return plain and not Path(name).exists()
 
 
 def _from_module(module: nn.Module, classes: list[str] | None, changes: dict[str, Any]) -> Classifier:
@@ -153,14 +145,14 @@ def _from_weights(
     if isinstance(file, nn.Module) or not Path(file).expanduser().is_file():
         raise InputError(f"architecture goes with a file of weights, and there is no file {file!s:.200}.")
     path = Path(file).expanduser()
-    if checkpoints.is_checkpoint(path):
+    if is_checkpoint(path):
         raise InputError(f"{path} is one of our checkpoints, which knows its architecture. Leave that out.")
     if names is None:
         raise InputError(f"{path} does not name its classes. Give classes=[...] (--classes), in its outputs' order.")
     if isinstance(architecture, nn.Module):
-        fill_from_file(architecture, path, entry)
+        fill(architecture, read_weights(path), path, type(architecture).__name__, entry)
         return _from_module(architecture, names, changes)
-    model = from_state_dict(path, architecture, changes.get("size"), options, entry)
+    model = from_state_dict(path, architecture, options, changes.get("size"), entry)
     if changes.keys() >= _NEEDED:
         return model.changed(**asdict(Preprocessing(**changes)))  # just as the same network gets as a module
     is_customary = (model.preprocessing.mean, model.preprocessing.std) == (Preprocessing.mean, Preprocessing.std)
@@ -176,57 +168,94 @@ def _from_weights(
     return model
 
 
-def _from_elsewhere(name: str, pretrained: bool, changes: dict[str, Any]) -> Classifier:
+def _is_timm_name(name: str) -> bool:
+    is_plain = not set(name.removeprefix("timm/")) & set("/\\:") and not name.endswith(_FILE_ENDINGS)
+    return is_plain and not Path(name).exists()
+
+
+def _from_timm_name(
+    name: str, pretrained: bool, names: list[str] | None, changes: dict[str, Any], options: dict[str, Any]
+) -> Classifier:
+    arguments = options if names is None else options | {"num_classes": len(names)}
+    model = from_timm(name.removeprefix("timm/"), arguments, changes.get("size"), pretrained)
+    if pretrained and names is None:  # or else it is yet to be trained, on our crops
+        _refuse_padding(model, changes)
+    if pretrained and not arguments:  # arguments may bring new, random weights, which cannot be had again by name
+        _refer(model, name, {"size": changes["size"]} if "size" in changes else {})
+    return model
+
+
+def _from_name(name: str, pretrained: bool, changes: dict[str, Any]) -> Classifier:
+    """Returns the model of any other name: one with a prefix, a repository on the hub, a folder or a checkpoint."""
     if name.startswith("torchvision:"):
-        model = from_torchvision(name.removeprefix("torchvision:"), pretrained)
-        return _refer(model, name) if pretrained else model
+        model = from_torchvision(name.removeprefix("torchvision:"), {}, pretrained)
+        return _refer(model, name, {}) if pretrained else model
     prefix, file = split_name(name)
     if prefix:
         path = Path(file).expanduser().resolve()
         model = from_mae(path) if prefix == "mae:" else from_moco(path)
-        return _refer(model, f"{prefix}{path}")
+        return _refer(model, f"{prefix}{path}", {})
     if name.startswith(("hf-hub:", "hf_hub:")):
-        return _from_configured(name.partition(":")[2], True, pretrained, changes)
+        return _from_configured(name.partition(":")[2], pretrained, changes, on_the_hub=True)
     path = Path(name.removeprefix("local-dir:")).expanduser()
+    if len(path.parts) == 2 and not path.parent.exists() and not name.endswith(_FILE_ENDINGS):
+        return _from_configured(name, pretrained, changes, on_the_hub=True)
     if (path / "adapter_config.json").is_file():
         raise InputError(
             f"{path} holds a PEFT adapter, such as LoRA, without the model that it changes. Load it with peft, and "
             "save the whole with merge_and_unload().save_pretrained(folder)."
         )
-    on_the_hub = len(path.parts) == 2 and not path.parent.exists() and not name.endswith(_FILE_ENDINGS)
-    if on_the_hub or (path / "config.json").is_file():
-        return _from_configured(name if on_the_hub else str(path.resolve()), on_the_hub, pretrained, changes)
+    if (path / "config.json").is_file():
+        return _from_configured(str(path.resolve()), pretrained, changes, on_the_hub=False)
     path = _checkpoint_path(name)
-    return _refer(checkpoints.load_checkpoint(path, load_classifier), str(path.resolve()))
+    return _refer(load_checkpoint(path, load_classifier), str(path.resolve()), {})
 
 
-def _from_configured(name: str, on_the_hub: bool, pretrained: bool, changes: dict[str, Any]) -> Classifier:
+def _from_configured(name: str, pretrained: bool, changes: dict[str, Any], on_the_hub: bool) -> Classifier:
     """Returns the model of a folder or repository, whose ``config.json`` shows whether it is timm's."""
     with fetching(name, "Check the name and the connection to huggingface.co, or give a folder that holds the model."):
         file = Path(hf_hub_download(name, "config.json")) if on_the_hub else Path(name, "config.json")
         config = json.loads(file.read_bytes())
         if "architecture" in config:
             place = f"hf-hub:{name}" if on_the_hub else f"local-dir:{name}"
-            return _refusing_padding(from_timm_folder(place, config, pretrained, changes.get("size")), changes)
-        from nbsupport.models.huggingface_models import from_huggingface
-
+            model = from_timm_folder(place, config, changes.get("size"), pretrained)
+            _refuse_padding(model, changes)
+            return model
         has_processor = on_the_hub or any(Path(name).glob("*processor_config.json"))
         if not has_processor and not changes.keys() >= _NEEDED:
             raise InputError(f"{name} has no preprocessor_config.json, so give the size, mean and std of its training.")
-        model = from_huggingface(name, pretrained, has_processor, check_crop="size" not in changes)
+        model = from_transformers(name, pretrained, has_processor, check_crop="size" not in changes)
     return _refer(model, name, changes) if pretrained else model
+
+
+def _refuse_padding(model: Classifier, changes: dict[str, Any]) -> None:
+    """Refuses a model whose photos timm would pad, unless the caller has chosen a crop in place of that."""
+    published = getattr(model.network, "pretrained_cfg", {})
+    is_padded = published.get("crop_mode") == "border" or (published.get("crop_pct") or 1) > 1
+    if is_padded and changes.keys().isdisjoint({"squash", "crop_fraction"}):
+        raise InputError(
+            f"timm pads the photos of {model.source['name']} with a border (by crop_mode or crop_pct), which is not "
+            "done here. Give squash=True (--squash) to show it the whole photo, or a crop_fraction to crop the centre. "
+            "For a notebook, first write such a model with nbsupport export --squash."
+        )
+
+
+def _refer(model: Classifier, name: str, options: dict[str, Any]) -> Classifier:
+    """Returns the model, with a note of the name under which its weights can be had again."""
+    model.reference = Reference(name, checksum(model.network.state_dict()), options)
+    return model
 
 
 def _checkpoint_path(name: str) -> Path:
     path = Path(name).expanduser()
-    if path.is_dir() and not (path / checkpoints.NAME).exists():
-        inner = [file.parent for depth in ("*", "*/*") for file in sorted(path.glob(f"{depth}/{checkpoints.NAME}"))]
+    if path.is_dir() and not (path / NAME).exists():
+        inner = [file.parent for depth in ("*", "*/*") for file in sorted(path.glob(f"{depth}/{NAME}"))]
         if visible := [str(folder) for folder in inner if "/." not in f"/{folder.relative_to(path)}"]:
             raise InputError(f"{path} is no model, but holds some. Give one of these folders: {some(visible)}")
-    path = path / checkpoints.NAME if path.is_dir() else path
+    path = path / NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There is no checkpoint at {path}. 03_imagenet_training makes one.")
-    if not checkpoints.is_checkpoint(path):
+    if not is_checkpoint(path):
         raise InputError(
             f"{path} is not one of our checkpoints, so it does not say which model it is. Call load_classifier(file, "
             'architecture="resnet18", classes=[...]), or give the flags --architecture and --classes.'

@@ -13,7 +13,7 @@ from vits import BRANCH, shaken, tiny_vit
 
 from nbsupport import LLB, InputError, load_classifier
 from nbsupport.llb import get_branches
-from nbsupport.llb.loss import mix, usage_entropy
+from nbsupport.llb.branch import mix, usage_entropy
 
 IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([0, 1, 2, 3])

@@ -14,8 +14,8 @@ from torchvision.transforms.functional import rgb_to_grayscale
 from nbsupport import LLB, InputError, audit, load_classifier
 from nbsupport.identity.parts import identify
 from nbsupport.models.checkpoints import save_checkpoint
-from nbsupport.models.matching import match_outputs
-from nbsupport.models.refitting import with_classes
+from nbsupport.models.classifier import match_outputs
+from nbsupport.models.timm_models import with_head
 
 IMAGES = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 Pair = namedtuple("Pair", "features scores")
@@ -167,7 +167,7 @@ def test_a_new_head_is_refused_until_it_is_trained(tmp_path, store):
     published.check_trained()
     named = load_classifier("test_vit", classes=store.classes, **download)
     save_checkpoint(named, tmp_path / "model.safetensors", {})
-    replaced = with_classes(published, store.classes)
+    replaced = with_head(published, store.classes)
     for model in (named, tmp_path, replaced, deepcopy(named).half(), LLB(deepcopy(named), objects=4, blocks=2)):
         with pytest.raises(InputError, match="new, untrained head for its 3 classes"):
             audit(model, store, ["background"])

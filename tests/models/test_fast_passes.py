@@ -5,8 +5,7 @@ import torch
 from torch import nn
 
 from nbsupport import InputError, load_classifier, open_photos
-from nbsupport.models.fast_passes import FastPasses
-from nbsupport.models.folding import with_norms_folded
+from nbsupport.models.fast_passes import FastPasses, with_norms_folded
 from nbsupport.plumbing.devices import PRECISION
 from nbsupport.plumbing.seeds import seeded
 from nbsupport.segment import trace_photos

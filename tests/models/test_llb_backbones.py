@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from vits import BRANCH, shaken, tiny_vit
 
 from nbsupport import LLB, InputError, load_classifier, open_photos
-from nbsupport.models.checkpoints import save_checkpoint
+from nbsupport.models.checkpoints import save_checkpoint, save_model
 from nbsupport.train import get_recipe, prepare_backbone
 
 IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -40,6 +40,16 @@ def test_timm_vits(arguments):
     assert_close(through_llb(backbone), backbone(IMAGES).log_softmax(1))
 
 
+@pytest.mark.parametrize("qkv_bias", [True, False])
+def test_a_hugging_face_vit(qkv_bias):
+    shape = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 50}
+    config = hf.ViTConfig(image_size=32, patch_size=8, qkv_bias=qkv_bias, **shape)
+    network = shaken(hf.ViTForImageClassification(config)).eval()
+    backbone = load_classifier(network, classes="ab", size=32, mean=0, std=1)
+    assert_close(through_llb(backbone), network(IMAGES).logits.log_softmax(1))
+
+
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_real_hugging_face_vit():
     name, photo = "google/vit-base-patch16-224", Image.fromarray(data.coffee())
@@ -57,6 +67,7 @@ def test_a_torchvision_vit_as_swag_is():
     assert_close(through_llb(backbone), network(IMAGES).log_softmax(1))
 
 
+@pytest.mark.slow
 def test_swag_by_name_runs_at_384_px():
     backbone = load_classifier("torchvision:vit_b_16.IMAGENET1K_SWAG_E2E_V1", pretrained=False)
     model = LLB(backbone, objects=4, blocks=2)
@@ -112,6 +123,12 @@ def test_a_changed_or_missing_backbone_is_named(saved, tmp_path):
     shutil.rmtree(tmp_path / "out/vit")
     with pytest.raises(InputError, match="holds a branch for the backbone .*vit/model.safetensors"):
         load_classifier(tmp_path / "out/llb")
+
+
+def test_a_model_that_is_saved_over_its_backbone_keeps_that(tmp_path):
+    folder = save_model(tiny_vit(), tmp_path / "model")
+    model = LLB(load_classifier(folder), **BRANCH)
+    assert torch.equal(load_classifier(save_model(model, folder))(IMAGES), model(IMAGES))
 
 
 def test_a_backbone_that_cannot_be_had_again_is_saved_too(tmp_path):

@@ -19,7 +19,7 @@ from vits import shaken
 from nbsupport import load_classifier, open_photos
 from nbsupport.cli.main import main
 from nbsupport.models.checkpoints import save_checkpoint
-from nbsupport.models.refitting import with_classes
+from nbsupport.models.timm_models import with_head
 
 CLASSES = ["007", "bee", "cow"]
 PHOTOS = [Image.fromarray(data.coffee()), Image.fromarray(data.astronaut()[:, :333]), Image.fromarray(data.chelsea())]
@@ -132,29 +132,17 @@ def test_timm_gives_our_logits_with_its_own_transform(tmp_path, name, options):
     assert network.pretrained_cfg["label_names"] == CLASSES
 
 
-def test_one_logit_is_exported_only_as_two(tmp_path, capsys):
+@pytest.mark.parametrize("kind", ["timm", pytest.param("onnx", marks=pytest.mark.slow)])
+def test_one_logit_is_exported_only_as_two(capsys, kind):
     torch.save(timm.create_model("test_resnet", num_classes=1).state_dict(), "one.pth")
-    command = [
-        "export",
-        "one.pth",
-        "--architecture",
-        "test_resnet",
-        "--classes",
-        "a",
-        "b",
-        "--size",
-        "32",
-        "--mean",
-        "0.5",
-        "--std",
-        "0.5",
-        "--out",
-        "out",
-    ]
-    assert main(command) == 1 and "one output for two classes" in capsys.readouterr().err
-    assert main([*command, "--format", "onnx"]) == 0
-    (found,) = onnxruntime.InferenceSession("out/model.onnx").run(None, {"photos": np.asarray(PHOTOS[0])[None]})
-    assert found.shape == (1, 2)
+    flags = "--architecture test_resnet --classes a b --size 32 --mean 0.5 --std 0.5"
+    command = ["export", "one.pth", "--out", "out", *flags.split()]
+    if kind == "timm":
+        assert main(command) == 1 and "one output for two classes" in capsys.readouterr().err
+    else:
+        assert main([*command, "--format", "onnx"]) == 0
+        (found,) = onnxruntime.InferenceSession("out/model.onnx").run(None, {"photos": np.asarray(PHOTOS[0])[None]})
+        assert found.shape == (1, 2)
 
 
 @pytest.mark.slow
@@ -235,7 +223,7 @@ def test_a_refusal_names_its_cause_and_changes_no_file(tmp_path, capsys, command
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
-    save_checkpoint(with_classes(saved(tmp_path), ["a", "b"]), tmp_path / "untrained/model.safetensors", {})
+    save_checkpoint(with_head(saved(tmp_path), ["a", "b"]), tmp_path / "untrained/model.safetensors", {})
     save_checkpoint(load_classifier("small_cnn", pretrained=False), tmp_path / "small/model.safetensors", {})
     save(tmp_path / "one.png", PHOTOS[0].reduce(8))
     before = files()
