@@ -43,13 +43,13 @@ def save_model(model: Classifier, folder: PathLike) -> Path:
     path = folder / NAME
     if path.exists() and not (is_checkpoint(path) and read_checkpoint(path)[1]["training"] == _SAVED):
         raise InputError(f"{path} holds another model, which would be lost. Move it, or choose another folder.")
-    # Until the model is replaced, the record holds the photos of both. So a stop lets none of them be scored.
-    add_trained_on(folder, model.trained_on)
+    if (folder / TRAINED_ON).exists():  # it holds both models' photos for a moment, so a stop lets none be scored
+        add_trained_on(folder, model.trained_on)
     save_checkpoint(model, path, _SAVED)
     if model.training_is_recorded:
         _write_trained_on(folder, joined(model.trained_on))
     else:
-        (folder / TRAINED_ON).unlink()
+        (folder / TRAINED_ON).unlink(missing_ok=True)
     remove_partial(folder)
     return folder
 
