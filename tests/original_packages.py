@@ -14,7 +14,8 @@ from test_segment import CPU, FakeLama, rectangle
 from torchvision.ops import box_convert
 
 from nbsupport import InputError, RecombinedDataset, build_store, open_photos
-from nbsupport.segment.back_ends import back_end
+from nbsupport.segment.infills import Lama, OriginalLama
+from nbsupport.segment.networks import OriginalDino
 from nbsupport.segment.settings import resolve
 
 PHOTO = data.coffee()[::4, ::4].copy()
@@ -39,7 +40,7 @@ def lama(tmp_path, monkeypatch):
 
 @torch.no_grad()
 def test_the_boxes_are_those_of_the_packages_own_functions(dino):
-    ((ours,),) = back_end("groundingdino_py")(resolve("lama", dino), CPU)([PHOTO], [["a cup."]])
+    ((ours,),) = OriginalDino(resolve("lama", dino), CPU)([PHOTO], [["a cup."]])
     steps = [RandomResize([224], 373), ToTensor(), Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
     model, image = (
         inference.load_model(CONFIG, dino["detector_weights"], "cpu"),
@@ -55,12 +56,12 @@ def test_an_incomplete_checkpoint_is_refused(dino, tmp_path):
     state = torch.load(dino["detector_weights"])["model"]
     torch.save({"model": {name: state[name] for name in state if ".backbone." in name}}, tmp_path / "part.pth")
     with pytest.raises(InputError, match="part.pth.*lacks"):
-        back_end("groundingdino_py")(resolve("lama", dino | {"detector_weights": str(tmp_path / "part.pth")}), CPU)
+        OriginalDino(resolve("lama", dino | {"detector_weights": str(tmp_path / "part.pth")}), CPU)
 
 
 def test_simple_lama_paints_as_our_own_back_end_does(lama):
     photo, hole = data.coffee()[:37, :99], rectangle(30, 60)[:37, :99]
-    assert np.array_equal(back_end("simple_lama")(CPU)(photo, hole), back_end("lama")(CPU)(photo, hole))
+    assert np.array_equal(OriginalLama(CPU)(photo, hole), Lama(CPU)(photo, hole))
 
 
 def test_a_store_is_built_and_recombined_with_these_older_libraries(dino, lama, tmp_path):

@@ -1,7 +1,6 @@
-"""The offline stage: prompts, boxes, masks, infill and the choice among candidates."""
+"""The offline stage: prompts, boxes, masks, infill and the choice among candidates. Start at ``build.py``."""
 
-from nbsupport.segment.build import build_store, trace_photos
-from nbsupport.segment.earlier_stores import preset_to_go_on_with
+from nbsupport.segment.build import build_store, preset_to_go_on_with, trace_photos
 from nbsupport.segment.settings import get_segmentation
 from nbsupport.segment.variants import vary_store
 

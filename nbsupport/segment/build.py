@@ -1,7 +1,11 @@
-"""Runs the offline stage over a set of photos, into a store."""
+"""Runs the offline stage over a set of photos, into a store.
+
+:class:`Stage` says what each row is made from, and makes it: ``read``, ``find``, ``finish``. ``store/updates.py``
+decides which rows are needed, and writes them.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
@@ -11,10 +15,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from nbsupport.identity.describing import Describer
 from nbsupport.identity.parts import Identity, identify
+from nbsupport.identity.reuse import say
+from nbsupport.identity.user_code import function_name
+from nbsupport.models import checkpoints
+from nbsupport.models.references import split_name
+from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.corrections import MISREAD_PHOTO
-from nbsupport.photos.masks import CocoMasks, MaskFiles, open_masks
+from nbsupport.photos.folders import files_under
+from nbsupport.photos.masks import open_masks
 from nbsupport.photos.reader import UnreadableImage, capped
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
@@ -23,16 +33,16 @@ from nbsupport.plumbing.files import PathLike, digest
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.threads import ahead
 from nbsupport.segment.candidates import Candidate
-from nbsupport.segment.functions import MaskFinder, find_mask, function_checksum
-from nbsupport.segment.local_weights import infill_weights, local_checksums
+from nbsupport.segment.careful import WEIGHTS
+from nbsupport.segment.infills import infill_weights
 from nbsupport.segment.prompts import Lineages, class_prompts
-from nbsupport.segment.separator import Eraser, Finder, Trace, WeighingFinder, threads_may_erase
-from nbsupport.segment.settings import FUNCTION, default_settings, resolve
-from nbsupport.segment.weighing import WEIGHTS
+from nbsupport.segment.separator import Eraser, Finder, MaskFinder, Trace, find_mask
+from nbsupport.segment.settings import FUNCTION, Segmentation, default_settings, resolve
+from nbsupport.store.files import MANIFEST, read_manifest
+from nbsupport.store.migration import segmented_source
 from nbsupport.store.rows import NO_OBJECT, Row, encode_row
 from nbsupport.store.scenes import SceneStore
-from nbsupport.store.survey import RowMaker
-from nbsupport.store.updates import parse_part, update_store
+from nbsupport.store.updates import RowMaker, update_store
 
 VERSION = 1  # raised when a correction changes the scenes that are made
 
@@ -67,7 +77,8 @@ def build_store(
     ``force`` builds everything anew, with any settings, and keeps the earlier store until the new one is whole.
     ``processes`` share the work, one per GPU. Jobs that each take a ``part``, such as ``"3/8"``, fill one store.
     """
-    stage = _Stage(photos, preset, masks, prompts, object, no_object, device, changes)
+    settings = resolve(preset, changes, own_masks=masks is not None)
+    stage = Stage(photos, settings, device, masks, prompts, object, no_object)
     maker = stage.row_maker(checked("batch_size", batch_size, Count))
     processes = checked("processes", processes, Count)
 
@@ -77,7 +88,7 @@ def build_store(
         else:
             launch(work, stage.device, folder, processes)
 
-    return update_store(Path(path).expanduser(), photos, maker, part=parse_part(part), force=force, spread=spread)
+    return update_store(Path(path).expanduser(), photos, maker, part=part, force=force, spread=spread)
 
 
 def trace_photos(
@@ -93,102 +104,98 @@ def trace_photos(
     **changes: Any,
 ) -> Iterator[Trace]:
     """Yields every intermediate result of :func:`build_store` for the readable ones of some photos, and stores none."""
-    stage = _Stage(photos, preset, masks, prompts, object, no_object, device, changes)
+    settings = resolve(preset, changes, own_masks=masks is not None)
+    stage = Stage(photos, settings, device, masks, prompts, object, no_object)
     for trace in stage.find(map(stage.read, indices), batch_size=1):
         if isinstance(trace, Trace):
             stage.eraser(trace)
             yield trace
 
 
-class _Stage:
-    """The three steps of a photo: ``read``, ``find`` and ``finish``.
+def preset_to_go_on_with(preset: str, stores: PathLike, changes: Mapping[str, Any]) -> str:
+    """Returns ``preset``; or for ``careful``, with a notice, ``fast`` if that made a store in the folder ``stores``."""
+    if preset != "careful":
+        return preset
 
-    Masks come from the user's ``given_masks``, from their ``mask_finder``, or else from the detector and the segmenter.
-    """
+    def is_made_by(name: str, stored: Mapping[str, Any]) -> bool:
+        settings = resolve(name, changes)
+        telling = ("detector", "detector_size", "threshold", "boxes", "segmenter", "tidy_names")
+        return all(stored.get(setting) == getattr(settings, setting) for setting in telling)
+
+    for path in sorted(Path(stores).glob(f"*/{MANIFEST}")):
+        manifest = read_manifest(path.parent)
+        stored = default_settings() | manifest["settings"]
+        is_a_split = manifest["split"] == path.parent.name  # and no variant of one
+        if is_a_split and is_made_by("fast", stored) and not is_made_by(preset, stored):
+            print(
+                f"{path.parent} was made with the preset fast, so this folder goes on with it. For the better masks of "
+                "careful, set force or take another output_dir. Either means training again."
+            )
+            return "fast"
+    return preset
+
+
+class Stage:
+    """The steps of a photo. Its mask comes from the user's files, from their function, or else from the networks."""
 
     def __init__(
         self,
         photos: Photos,
-        preset: str,
-        masks: PathLike | MaskFinder | None,
-        prompts: Lineages | None,
-        object: str | None,
-        no_object: Sequence[str],
+        settings: Segmentation,
         device: str,
-        changes: dict[str, Any],
+        masks: PathLike | MaskFinder | None = None,
+        prompts: Lineages | None = None,
+        object: str | None = None,
+        no_object: Sequence[str] = (),
     ) -> None:
         if object is not None and masks is not None:
             raise InputError("Give either object, which the detector is to find, or your own masks, not both.")
+        if not (masks is None or callable(masks) or isinstance(masks, str | os.PathLike)):
+            raise InputError(
+                f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
+            )
         self.no_object = [no_object] if isinstance(no_object, str) else list(map(str, no_object))
         for name in self.no_object:
             if name not in photos.classes:
                 raise unknown_name("class in no_object", name, photos.classes)
         self.photos = photos
-        self.settings = resolve(preset, changes, own_masks=masks is not None)
+        self.settings = settings
         self.device = pick_device(device)
         self.detecting = masks is None
         self.mask_finder = masks if callable(masks) else None
-        self.given_masks: MaskFiles | CocoMasks | None = None
-        self.masks_path: str | None = None
-        if isinstance(masks, str | os.PathLike):
-            self.masks_path = str(Path(masks).expanduser().absolute())
-            self.given_masks = open_masks(photos, Path(self.masks_path), self.settings.mask_value)
-        elif masks is not None and not callable(masks):
-            raise InputError(
-                f"masks is a {type(masks).__name__}, but should be a folder, or a function that finds one."
-            )
+        self.masks_path = str(Path(masks).expanduser().absolute()) if isinstance(masks, str | os.PathLike) else None
+        self.given_masks = open_masks(photos, Path(self.masks_path), settings.mask_value) if self.masks_path else None
         self.prompts = class_prompts(
-            photos.classes, self.settings.prompt, self.settings.candidates, prompts, object, self.settings.tidy_names
+            photos.classes, settings.prompt, settings.candidates, prompts, object, settings.tidy_names
         )
-        self.choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
-        self.function_checksums: dict[str, str] = {}
 
-    def recorded_settings(self) -> dict[str, Any]:
-        """Returns the settings as the store's manifest holds them."""
+    def row_maker(self, batch_size: int) -> RowMaker:
         recorded = self.settings.in_effect(own_masks=not self.detecting)
         if self.mask_finder is not None:
             recorded["own_masks"] = FUNCTION
         if self.detecting:
             recorded["prompts"] = dict(zip(self.photos.classes, self.prompts, strict=True))
-        return recorded
-
-    @cached_property
-    def finder(self) -> Finder:
-        kind = WeighingFinder if self.settings.boxes == "weighed" else Finder
-        return kind(self.settings, self.prompts, self.device)
-
-    @cached_property
-    def eraser(self) -> Eraser:
-        return Eraser(self.settings, self.photos.classes, self.choosing, self.device)
-
-    def row_maker(self, batch_size: int) -> RowMaker:
+        finding = [self.settings.detector_weights, self.settings.segmenter_weights] if self.detecting else []
         # The user's functions are described now and never again, since running may change what they hold.
-        for role, function in {"mask finder": self.mask_finder, "infill": self.settings.infill}.items():
-            if callable(function):
-                self.function_checksums[role] = function_checksum(role, function)
+        shared_parts = {
+            "finder": function_checksum("mask finder", self.mask_finder),
+            "infill": function_checksum("infill", self.settings.infill),
+            "weights": local_checksums([*finding, *infill_weights(self.settings)]),
+            "weighing": digest(WEIGHTS) if self.detecting and self.settings.boxes == "weighed" else None,
+        }
         return RowMaker(
             description="Segmenting",
-            settings=self.recorded_settings(),
-            identities=self.identities,
-            format_1_source=self.format_1_source,
+            settings=recorded,
+            identities=partial(self.identities, shared_parts),
             rows=partial(self.rows, batch_size=batch_size),
+            old_source=partial(segmented_source, self.photos, self.given_masks),
             defaults=default_settings(),
             masks=self.masks_path,
         )
 
-    @cached_property
-    def weight_checksums(self) -> list[str] | None:
-        finding = [self.settings.detector_weights, self.settings.segmenter_weights] if self.detecting else []
-        return local_checksums([*finding, *infill_weights(self.settings)])
-
-    @cached_property
-    def judge_checksums(self) -> list[str] | None:
-        return local_checksums(self.settings.judges)
-
-    def identities(self, indices: list[int]) -> Iterator[Identity]:
+    def identities(self, shared_parts: dict[str, Any], indices: list[int]) -> Iterator[Identity]:
         """Yields what each photo's pixels are made from. Its key never counts, and its class only if it is used."""
         mask_checksums = self.given_masks.checksums(indices) if self.given_masks else {}
-        weighing = digest(WEIGHTS) if self.detecting and self.settings.boxes == "weighed" else None
         for index, photo_checksum in zip(indices, self.photos.checksums(indices), strict=True):
             class_name = self.photos.class_of(index)
             prompts = self.prompts[self.photos.labels[index]] if self.detecting else None
@@ -201,33 +208,32 @@ class _Stage:
                 mask=mask_checksums.get(index),
                 prompts=prompts,
                 no_object=True if class_name in self.no_object else None,
-                weights=self.weight_checksums,
-                weighing=weighing,
                 judged_as=class_name if is_judged else None,
                 judges=self.judge_checksums if is_judged else None,
-                finder=self.function_checksums.get("mask finder"),
                 found_as=None if self.mask_finder is None else class_name,
-                infill=self.function_checksums.get("infill"),
+                **shared_parts,
             )
 
-    def format_1_source(self, index: int) -> str:
-        """Returns the photo's length and its mask's CRC, if that release read both rightly."""
-        try:
-            with self.photos.content(index) or self.photos.path(index).open("rb") as file:
-                if MISREAD_PHOTO.test(file):
-                    return "corrected"
-            mask = self.given_masks.format_1_source(index) if self.given_masks else ""
-        except (OSError, UnreadableImage):
-            return "unreadable"
-        return f"{self.photos.size(index)}{mask}"
+    @cached_property
+    def judge_checksums(self) -> list[str] | None:
+        return local_checksums(self.settings.judges)
+
+    @cached_property
+    def finder(self) -> Finder:
+        return Finder(self.settings, self.prompts, self.device)
+
+    @cached_property
+    def eraser(self) -> Eraser:
+        choosing = self.detecting and any(len(prompts) > 1 for prompts in self.prompts)
+        return Eraser(self.settings, self.photos.classes, choosing, self.device)
 
     def rows(self, todo: list[int], batch_size: int) -> Iterator[Row | UnreadableImage]:
-        """Yields a row for each photo. Threads read and finish photos while the models work on others."""
+        """Yields a row for each photo. Threads read and finish photos while the networks work on others."""
         with ThreadPoolExecutor(4) as pool:
             read_traces = ahead(pool, self.read, todo, 2 * batch_size)
             traces = self.find(read_traces, batch_size if self.detecting else 1)
-            if self.function_checksums or not threads_may_erase(self.settings, self.choosing, self.device):
-                # The user's functions stay in this thread, so they need no lock, and an error loses no earlier row.
+            if self.eraser.needs_one_thread or self.mask_finder is not None:
+                # An error in a function of the user's then loses no earlier row.
                 yield from (self.finish(trace) for trace in traces)
             else:
                 yield from ahead(pool, self.finish, traces, batch_size)
@@ -254,30 +260,58 @@ class _Stage:
     def find(self, traces: Iterator[Trace | UnreadableImage], batch_size: int) -> Iterator[Trace | UnreadableImage]:
         """Yields the same traces, with their candidate masks."""
         while batch := list(islice(traces, batch_size)):
-            readable = [trace for trace in batch if isinstance(trace, Trace)]
-            if readable:
-                self.eraser  # noqa: B018  (loaded here, once, before the threads that share it)
-            if searched := [trace for trace in readable if trace.miss != NO_OBJECT]:
-                self._find_candidates(searched)
+            searched = [trace for trace in batch if isinstance(trace, Trace) and trace.miss != NO_OBJECT]
+            if self.mask_finder is not None:
+                for trace in searched:
+                    name = self.photos.classes[trace.label]
+                    _give_mask(
+                        trace, find_mask(self.mask_finder, trace.key, trace.photo, name, self.settings.mask_value)
+                    )
+            elif self.detecting and searched:
+                self.finder(searched)
             yield from batch
-
-    def _find_candidates(self, traces: list[Trace]) -> None:
-        if self.detecting:
-            self.finder(traces)
-        elif self.mask_finder is not None:
-            for trace in traces:
-                class_name = self.photos.classes[trace.label]
-                mask = find_mask(self.mask_finder, trace.key, trace.photo, class_name, self.settings.mask_value)
-                _give_mask(trace, mask)
 
     def finish(self, trace: Trace | UnreadableImage) -> Row | UnreadableImage:
         """Paints the hole, and returns the photo's row."""
         if isinstance(trace, UnreadableImage):
             return trace
         self.eraser(trace)
-        class_name = self.photos.classes[trace.label]
-        return encode_row(trace.key, class_name, trace.photo, trace.outcome, self.settings.quality)
+        outcome = trace.separation or str(trace.miss)
+        return encode_row(trace.key, self.photos.classes[trace.label], trace.photo, outcome, self.settings.quality)
 
 
 def _give_mask(trace: Trace, mask: np.ndarray) -> None:
     trace.candidates = [Candidate(mask)] if mask.any() else []
+
+
+def function_checksum(role: str, function: Any) -> str | None:
+    """Returns a hash of a function's code and of the values that it reads, as they are now; None for no function.
+
+    If a value cannot be compared, that is said, and the hash equals no other.
+    """
+    if not callable(function):
+        return None
+    describer = Describer()
+    checksum = digest(describer.describe(function))
+    if describer.unknown:
+        say(
+            f"The {role} {function_name(function)} depends on {describer.unknown[0]}, which cannot be compared, "
+            "so its scenes are never reused or resumed."
+        )
+    return checksum
+
+
+def local_checksums(names: Iterable[str]) -> list[str] | None:
+    """Returns a checksum for each of these weights that is a file or a folder here, or None if none is."""
+    paths = [Path(split_name(name)[1]).expanduser() for name in names if name]
+    return [_checksum(path) for path in paths if path.exists()] or None
+
+
+def _checksum(path: Path) -> str:
+    if (path / checkpoints.NAME).is_file() and not (path / "config.json").is_file():
+        path /= checkpoints.NAME  # a run's other files, such as its scores, are no part of the model
+    if path.is_dir():
+        names = files_under(path)
+        return digest([names, file_checksums(path, names)])
+    (checksum,) = file_checksums(path.parent, [path.name])
+    return checksum

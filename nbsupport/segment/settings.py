@@ -1,4 +1,4 @@
-"""Everything that decides what goes into a store, and the presets."""
+"""Everything that decides what goes into a store, and the presets. It imports without PyTorch."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields, replace
@@ -8,7 +8,6 @@ from pydantic import Field
 
 from nbsupport.plumbing.checks import Checked, Count, Natural, Share, from_preset, with_changes
 from nbsupport.plumbing.errors import InputError
-from nbsupport.store.rows import QUALITY
 
 PAPER_GROWTH = 18 / 512
 PAINTING = {"infill", "infill_weights", "infill_seed", "hole_growth", "check_backgrounds"}  # these keep the masks
@@ -25,7 +24,7 @@ class Segmentation(Checked):
     detector_weights: str  # a Hugging Face name or a folder; for an original package, a checkpoint file
     detector_size: Count
     threshold: Share  # boxes must score above it
-    boxes: Literal["all", "main", "weighed"]  # every one; that with most score times area; or see weighing.py
+    boxes: Literal["all", "main", "weighed"]  # every one; that with most score times area; or see careful.py
     segmenter: Literal["sam", "sam2", "segment_anything"]
     segmenter_weights: str
     segmenter_size: Count
@@ -41,7 +40,7 @@ class Segmentation(Checked):
     hole_growth: Annotated[float, Field(ge=0, le=0.5)] = PAPER_GROWTH  # as a share of the long side
     mask_value: int | None = None  # the object's value in the user's own masks
     max_side: Annotated[int, Field(ge=16, le=4096)] = 512
-    quality: Annotated[int, Field(ge=1, le=100)] = QUALITY
+    quality: Annotated[int, Field(ge=1, le=100)] = 85
 
     def in_effect(self, own_masks: bool) -> dict[str, Any]:
         """Returns the settings that a store's content depends on, as its manifest holds them."""

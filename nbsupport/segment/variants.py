@@ -1,7 +1,6 @@
 """A store made again with some settings changed, for comparing them."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import partial
 from itertools import chain
@@ -15,22 +14,17 @@ from PIL import Image
 from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
-from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
-from nbsupport.plumbing.threads import ahead
-from nbsupport.segment.build import VERSION, build_store
+from nbsupport.segment.build import VERSION, Stage, build_store, function_checksum, local_checksums
 from nbsupport.segment.candidates import Candidate
-from nbsupport.segment.functions import function_checksum
-from nbsupport.segment.local_weights import infill_weights, local_checksums
+from nbsupport.segment.infills import infill_weights
 from nbsupport.segment.prompts import Lineages, class_prompts
-from nbsupport.segment.separator import Eraser, Trace, threads_may_erase
+from nbsupport.segment.separator import Trace
 from nbsupport.segment.settings import FUNCTION, PAINTING, Segmentation, default_settings, resolve, with_back_ends
-from nbsupport.store.changes import in_words, photo_changes
-from nbsupport.store.rows import Row, encode_row
+from nbsupport.store.migration import repainted_source
 from nbsupport.store.scenes import SceneStore
-from nbsupport.store.survey import RowMaker
-from nbsupport.store.updates import update_store
+from nbsupport.store.updates import RowMaker, update_store
 
 _MASK_COLUMNS = ["width", "height", "left", "top", "right", "bottom", "mask_crc", "prompt", "miss"]
 
@@ -61,7 +55,7 @@ def vary_store(
         del reusable["infill"]  # a store cannot keep the function itself
     asked = resolve(preset, reusable | changes)
     differing = {name: getattr(asked, name) for name in changes if getattr(asked, name) != built_with.get(name)}
-    infill_checksum = function_checksum("infill", asked.infill) if callable(asked.infill) else None
+    infill_checksum = function_checksum("infill", asked.infill)
     is_same_function = infill_checksum is not None and _is_painted_by(store, infill_checksum)
     if not differing or (is_same_function and differing.keys() == {"infill"}):
         return store
@@ -74,7 +68,8 @@ def vary_store(
     named_changes = differing if infill_checksum is None else {**differing, "infill": infill_checksum}
     path = store.path.with_name(f"{store.path.name}-{digest([built_with, named_changes])[:8]}")
     if differing.keys() <= PAINTING:
-        return update_store(path, photos, _repainter(store, photos, asked, infill_checksum, device), force=force)
+        maker = _Repainting(store, photos, asked, device).repainter(infill_checksum)
+        return update_store(path, photos, maker, force=force)
     if "detector" not in built_with:
         raise InputError(
             f"The masks of {store.path} were not detected here, so {', '.join(sorted(differing.keys() - PAINTING))} "
@@ -116,63 +111,58 @@ def _photos_of(store: SceneStore, photos: Photos) -> Photos:
             "If they were edited, rerun 01_segmentation."
         )
     photos = photos.subset(index for index, key in enumerate(photos.keys) if key in keys)
-    if changes := photo_changes(store, photos):
-        raise InputError(f"{store.path} is older than its photos: {in_words(changes)}. Rerun 01_segmentation.")
+    store.check_photos(photos)
     return replace(photos, classes=store.classes, labels=store.geometry.label.tolist())
 
 
-def _repainter(
-    store: SceneStore, photos: Photos, settings: Segmentation, infill_checksum: str | None, device: str
-) -> RowMaker:
-    """Returns a maker of rows with the masks of ``store``, and the holes painted as ``settings`` say."""
-    weights = local_checksums(infill_weights(settings))
-    judges = local_checksums(settings.judges) if settings.check_backgrounds else None
+class _Repainting(Stage):
+    """The stage with the masks of ``store``, which paints their holes as ``settings`` say."""
 
-    def identities(indices: list[int]) -> Iterator[Identity]:
-        columns = pa.table({name: store.column(name) for name in _MASK_COLUMNS})
+    def __init__(self, store: SceneStore, photos: Photos, settings: Segmentation, device: str) -> None:
+        super().__init__(photos, settings, device)
+        self.store = store
+        self.detecting = False
+
+    def repainter(self, infill_checksum: str | None) -> RowMaker:
+        store = self.store
+        recorded = store.settings | self.settings.in_effect(own_masks=True) | {"masks_of": store.path.name}
+        recorded.pop("prompts", None)  # they are the business of the store that has the masks
+        shared_parts = {"infill": infill_checksum, "weights": local_checksums(infill_weights(self.settings))}
+        return RowMaker(
+            description="Painting",
+            settings=recorded,
+            identities=partial(self.identities, shared_parts),
+            rows=partial(self.rows, batch_size=8),
+            old_source=partial(repainted_source, store.column("digest"), store.column("miss")),
+            defaults=default_settings(),
+        )
+
+    def identities(self, shared_parts: dict[str, Any], indices: list[int]) -> Iterator[Identity]:
+        columns = pa.table({name: self.store.column(name) for name in _MASK_COLUMNS})
         masks = columns.take(pa.array(indices, pa.int64())).to_pylist()
-        for index, photo, mask in zip(indices, photos.checksums(indices), masks, strict=True):
+        is_judged = self.settings.check_backgrounds
+        for index, photo, mask in zip(indices, self.photos.checksums(indices), masks, strict=True):
             yield identify(
                 "repaint",
                 VERSION,
                 photo=photo,
                 mask=digest(mask),
-                weights=weights,
-                infill=infill_checksum,
-                judged_as=photos.class_of(index) if settings.check_backgrounds else None,
-                judges=judges,
+                judged_as=self.photos.class_of(index) if is_judged else None,
+                judges=self.judge_checksums if is_judged else None,
+                **shared_parts,
             )
 
-    def format_1_source(index: int) -> str:
-        return f"{store.column('digest')[index].as_py().hex()} {store[index].miss}"
-
-    def rows(todo: list[int]) -> Iterator[Row | UnreadableImage]:
-        target = pick_device(device)
-        eraser = Eraser(settings, store.classes, choosing=False, device=target)
-        repaint = partial(_repaint, store, photos, eraser, settings.quality)
-        if threads_may_erase(settings, choosing=False, device=target):
-            with ThreadPoolExecutor(4) as pool:
-                yield from ahead(pool, repaint, todo, 8)
-        else:
-            yield from (repaint(index) for index in todo)
-
-    recorded = store.settings | settings.in_effect(own_masks=True)
-    recorded["masks_of"] = store.path.name
-    recorded.pop("prompts", None)  # they are the business of the store that has the masks
-    return RowMaker("Painting", recorded, identities, format_1_source, rows, default_settings())
-
-
-def _repaint(store: SceneStore, photos: Photos, eraser: Eraser, quality: int, index: int) -> Row | UnreadableImage:
-    scene = store[index]
-    try:
-        full_photo, _ = photos[index]
-    except UnreadableImage as error:
-        return error
-    photo = full_photo.resize(store.geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
-    trace = Trace(scene.key, scene.label, np.asarray(photo), miss=scene.miss)
-    if scene.mask is not None:
-        score = store.column("detection_score")[index].as_py()
-        doubt = store.column("doubt")[index].as_py() if store.settings.get("boxes") == "weighed" else None
-        trace.candidates = [Candidate(scene.mask, scene.prompt, score, doubt)]
-    eraser(trace)
-    return encode_row(scene.key, store.classes[scene.label], trace.photo, trace.outcome, quality)
+    def read(self, index: int) -> Trace | UnreadableImage:
+        store = self.store
+        scene = store[index]
+        try:
+            full_photo, _ = self.photos[index]
+        except UnreadableImage as error:
+            return error
+        photo = full_photo.resize(store.geometry.size(index), Image.Resampling.BICUBIC, reducing_gap=3)
+        trace = Trace(scene.key, scene.label, np.asarray(photo), miss=scene.miss)
+        if scene.mask is not None:
+            score = store.column("detection_score")[index].as_py()
+            doubt = store.column("doubt")[index].as_py() if store.settings.get("boxes") == "weighed" else None
+            trace.candidates = [Candidate(scene.mask, scene.prompt, score, doubt)]
+        return trace

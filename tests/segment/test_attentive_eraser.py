@@ -13,10 +13,9 @@ from skimage import data
 from test_segment import CPU
 
 from nbsupport import InputError
-from nbsupport.segment import attentive_eraser
-from nbsupport.segment.attentive_eraser import AttentiveEraser
+from nbsupport.segment import infills
 from nbsupport.segment.candidates import grow
-from nbsupport.segment.redirection import Redirected, redirected_layers, removal_guidance
+from nbsupport.segment.infills import AttentiveEraser, Redirected, redirected_layers, removal_guidance
 from nbsupport.segment.settings import resolve
 
 PHOTO = data.coffee()[::5, ::5].copy()
@@ -54,7 +53,7 @@ def weights(tmp_path_factory):
 
 @pytest.fixture
 def eraser(weights, monkeypatch):
-    monkeypatch.setattr(attentive_eraser, "STEPS", 5)
+    monkeypatch.setattr(infills, "STEPS", 5)
     return AttentiveEraser(resolve("paper", {"infill_weights": weights}), CPU)
 
 

@@ -6,11 +6,10 @@ from scenes import save
 from skimage import data
 
 from nbsupport import InputError, build_store, open_photos
-from nbsupport.segment import get_segmentation, preset_to_go_on_with, vary_store, weighing
-from nbsupport.segment.candidates import iou, tidy
-from nbsupport.segment.patch_features import SIDE, Patches
-from nbsupport.segment.signs import GRID, Proposals
-from nbsupport.store.manifest import write_manifest
+from nbsupport.segment import careful, get_segmentation, preset_to_go_on_with, vary_store
+from nbsupport.segment.candidates import iou
+from nbsupport.segment.careful import GRID, SIDE, Patches, Proposals, tidy
+from nbsupport.store.files import write_manifest
 from nbsupport.store.rows import mask_box
 
 
@@ -35,7 +34,7 @@ def chosen(scored_masks, looks):
     logits = np.where(masks, 8, -8).astype(np.float32)
     assert len(kinds) == SIDE**2
     proposals = Proposals(boxes, scores, logits, np.full(len(masks), 0.95), np.arange(len(masks)), patches)
-    return weighing.choose(proposals, "a disc.", GRID, GRID)
+    return careful.choose(proposals, "a disc.", GRID, GRID)
 
 
 def test_every_instance_is_taken_but_no_other_thing_nor_the_background():
@@ -81,7 +80,7 @@ def test_a_folder_of_fast_goes_on_with_it(tmp_path, capsys, made_with, own_masks
     assert preset_to_go_on_with("careful", tmp_path, changes) == "careful"
     settings = get_segmentation(made_with, **changes).in_effect(own_masks)
     if made_with == "fast":
-        settings.pop("tidy_names", None)  # as the first release wrote it
+        settings.pop("tidy_names", None)  # a manifest may lack a setting
     write_manifest(tmp_path / "train", {"split": "train", "settings": settings})
     assert preset_to_go_on_with("careful", tmp_path, changes) == goes_on_with
     assert ("goes on with it" in capsys.readouterr().out) == (goes_on_with == "fast")
@@ -104,5 +103,5 @@ def test_on_real_weights(tmp_path, monkeypatch, capsys):
     repainted = vary_store(store, photos, infill="grey").table()
     assert repainted.doubt[1] == table.doubt[1] and repainted.class_left[1] != table.class_left[1]
 
-    monkeypatch.setitem(weighing.WEIGHTS["mistake"], "constant", 50)
+    monkeypatch.setitem(careful.WEIGHTS["mistake"], "constant", 50)
     assert build_store(photos, tmp_path / "store", preset="careful").table().doubt[1] > 0.99

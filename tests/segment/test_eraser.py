@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from nbsupport import open_photos
 from nbsupport.segment import separator, vary_store
-from nbsupport.segment.separator import threads_may_erase
+from nbsupport.segment.separator import Eraser
 from nbsupport.segment.settings import resolve
 
 MPS = torch.device("mps")
@@ -62,8 +62,7 @@ def test_a_fault_of_the_machine_makes_no_miss(build, width, broken, message):
 def threads_on_mps(monkeypatch):
     """The eraser is told that it runs on MPS. The set gets each thread that paints."""
     threads = set()
-    for module in ("build", "variants"):
-        monkeypatch.setattr(f"nbsupport.segment.{module}.pick_device", lambda name: MPS)
+    monkeypatch.setattr("nbsupport.segment.build.pick_device", lambda name: MPS)
     monkeypatch.setattr(separator, "numbered", lambda device: device)
     monkeypatch.setattr(
         separator, "painter", lambda *_: lambda photo, hole: threads.add(threading.get_ident()) or photo
@@ -79,8 +78,8 @@ def test_on_mps_one_thread_paints_and_repaints(build, threads_on_mps, tmp_path):
     assert threads_on_mps == {threading.get_ident()}
 
 
-def test_on_mps_only_work_that_stays_off_the_device_is_shared():
-    settings = resolve("fast", {})
-    assert not threads_may_erase(settings, choosing=True, device=MPS)
-    assert threads_may_erase(settings, choosing=False, device=MPS)
-    assert threads_may_erase(settings, choosing=True, device=torch.device("cuda"))
+def test_on_mps_only_work_that_stays_off_the_device_is_shared(threads_on_mps):
+    settings = resolve("fast", {"judges": ()})
+    assert Eraser(settings, [], choosing=True, device=MPS).needs_one_thread
+    assert not Eraser(settings, [], choosing=False, device=MPS).needs_one_thread
+    assert not Eraser(settings, [], choosing=True, device=torch.device("cuda")).needs_one_thread

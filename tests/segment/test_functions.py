@@ -12,7 +12,7 @@ from scenes import save
 
 from nbsupport import InputError, SceneStore, build_store, open_photos
 from nbsupport.segment import trace_photos, vary_store
-from nbsupport.segment.plain_infill import telea
+from nbsupport.segment.infills import telea
 
 MASK = np.pad(np.ones((10, 20), bool), [(4, 10), (6, 6)])
 CELL = """

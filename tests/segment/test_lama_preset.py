@@ -10,8 +10,7 @@ from test_segment import CPU, FakeLama
 
 from nbsupport import build_store, open_photos
 from nbsupport.segment.candidates import iou
-from nbsupport.segment.grounding_dino import GroundingDino
-from nbsupport.segment.sam import Sam
+from nbsupport.segment.networks import GroundingDino, Sam
 from nbsupport.segment.settings import resolve
 
 PHOTO = data.coffee()[::4, ::4].copy()

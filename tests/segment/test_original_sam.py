@@ -10,8 +10,9 @@ from skimage import data
 from test_segment import CPU
 
 from nbsupport import InputError
-from nbsupport.segment.back_ends import back_end
 from nbsupport.segment.candidates import iou
+from nbsupport.segment.infills import OriginalLama
+from nbsupport.segment.networks import OriginalSam, Sam
 from nbsupport.segment.settings import resolve
 
 # From the port's names back to the authors'.
@@ -43,14 +44,14 @@ RENAMED = [
 @pytest.mark.slow
 @torch.inference_mode()
 def test_equal_masks_on_the_real_weights(tmp_path):
-    port, state = back_end("sam")(resolve("lama", {}), CPU), {}
+    port, state = Sam(resolve("lama", {}), CPU), {}
     for name, tensor in port.model.state_dict().items():
         for pattern, replacement in RENAMED:
             name = re.sub(pattern, replacement, name)
         state[name] = tensor
     torch.save(state, tmp_path / "sam.pth")
     settings = resolve("lama", {"segmenter": "segment_anything", "segmenter_weights": str(tmp_path / "sam.pth")})
-    original, boxes, found = back_end("segment_anything")(settings, CPU), np.array([[170, 15, 410, 300.0]]), []
+    original, boxes, found = OriginalSam(settings, CPU), np.array([[170, 15, 410, 300.0]]), []
     for sam in (port, original):
         embedded, embed = [], sam._embed
         sam._embed = lambda pixels, kept=embedded, embed=embed: kept or kept.extend(embed(pixels)) or kept
@@ -62,7 +63,7 @@ def test_equal_masks_on_the_real_weights(tmp_path):
 
 def test_a_missing_checkpoint_or_extra_says_what_to_do(monkeypatch):
     with pytest.raises(InputError, match="sam_vit_b_01ec64.pth.*segmenter_weights"):
-        back_end("segment_anything")(resolve("fast", {"segmenter": "segment_anything"}), CPU)
+        OriginalSam(resolve("fast", {"segmenter": "segment_anything"}), CPU)
     monkeypatch.setitem(sys.modules, "simple_lama_inpainting", None)
     with pytest.raises(InputError, match=r"pip install '\.\[original\]'"):
-        back_end("simple_lama")(CPU)
+        OriginalLama(CPU)

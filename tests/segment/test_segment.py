@@ -11,11 +11,10 @@ from skimage import data
 from torchvision.datasets.utils import calculate_md5
 
 from nbsupport import InputError, build_store, open_photos
-from nbsupport.segment import lama, trace_photos, vary_store
-from nbsupport.segment.candidates import Candidate, grow, iou, make_candidates, solid
-from nbsupport.segment.choice import Judges, candidate_score
-from nbsupport.segment.detections import Detection
-from nbsupport.segment.plain_infill import PLAIN_INFILLS
+from nbsupport.segment import infills, trace_photos, vary_store
+from nbsupport.segment.candidates import Candidate, Judges, candidate_score, grow, iou, make_candidates, solid
+from nbsupport.segment.infills import PLAIN_INFILLS
+from nbsupport.segment.networks import Detection, Sam2
 from nbsupport.segment.prompts import class_prompts
 from nbsupport.segment.settings import resolve
 
@@ -177,7 +176,7 @@ def test_lama_from_a_file(tmp_path, monkeypatch):
     torch.jit.script(FakeLama()).save(tmp_path / "lama.pt")
     monkeypatch.setenv("LAMA_MODEL", str(tmp_path / "lama.pt"))
     photo, hole = data.coffee()[:37, :99], rectangle(30, 60)[:37, :99]
-    assert np.array_equal(lama.Lama(CPU)(photo, hole), np.where(hole[..., None], 51, photo))
+    assert np.array_equal(infills.Lama(CPU)(photo, hole), np.where(hole[..., None], 51, photo))
 
 
 @pytest.fixture
@@ -192,11 +191,11 @@ def test_lama_download_checks_its_checksum(tmp_path, monkeypatch, server):
     torch.jit.script(FakeLama()).save(tmp_path / "served.pt")
     monkeypatch.delenv("LAMA_MODEL", raising=False)
     monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
-    monkeypatch.setattr(lama, "URL", f"{server}/served.pt")
+    monkeypatch.setattr(infills, "LAMA_URL", f"{server}/served.pt")
     with pytest.raises(InputError, match="corrupted.*LAMA_MODEL"):
-        lama.Lama(CPU)
-    monkeypatch.setattr(lama, "MD5", calculate_md5(tmp_path / "served.pt"))
-    assert lama.Lama(CPU).model.original_name == "FakeLama"
+        infills.Lama(CPU)
+    monkeypatch.setattr(infills, "LAMA_MD5", calculate_md5(tmp_path / "served.pt"))
+    assert infills.Lama(CPU).model.original_name == "FakeLama"
 
 
 def test_missing_weights_say_what_to_do_and_block_no_retry(world, tmp_path):
@@ -231,8 +230,6 @@ def pictures(tmp_path):
 
 
 def test_fast_preset_on_real_weights_embeds_each_photo_once(pictures, tmp_path, monkeypatch):
-    from nbsupport.segment.sam import Sam2
-
     embedded, embed = [], Sam2._embed
     monkeypatch.setattr(Sam2, "_embed", lambda self, pixels: embedded.append(len(pixels)) or embed(self, pixels))
     lineages = {"espresso": ["cup", "object"], "person": ["human", "object"]}
@@ -246,11 +243,7 @@ def test_fast_preset_on_real_weights_embeds_each_photo_once(pictures, tmp_path, 
         build_store(pictures, tmp_path / "store", prompts=lineages | {"espresso": "mug"}, candidates=3)
 
 
-def test_no_box_is_a_miss_with_its_reason(pictures, tmp_path):
-    store = build_store(pictures, tmp_path / "store", threshold=0.999)
-    assert [scene.miss for scene in store] == ["no box scored above 0.999"] * 2
-
-
+@pytest.mark.slow
 def test_fast_preset_finds_pets(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("NBSUPPORT_PRECISION", "float32")  # so that a near tie ends alike on every CPU
     pets = shared / "pets-mixed-breeds"

@@ -12,7 +12,7 @@ from scenes import ellipse, save
 from skimage import data
 
 from nbsupport import InputError, RecombinedDataset, open_photos
-from nbsupport.store import fornet, fornet_files, import_fornet
+from nbsupport.store import fornet, import_fornet
 
 WNID = "n01440764"
 
@@ -125,7 +125,7 @@ def test_a_patch_that_is_more_than_arrays_is_named_and_not_run(photos, tmp_path,
         "do not fit": pickle.dumps(whole | {"fg_off": (200, 20)}),
         "more than the limit": bytes(2_000_001),
     }
-    monkeypatch.setattr(fornet_files, "MAX_BYTES", 2_000_000)
+    monkeypatch.setattr(fornet, "MAX_BYTES", 2_000_000)
     for message, content in cases.items():
         half = pickle.dumps({"bg_diff": whole["bg_diff"]})
         write_zip(tmp_path / "fornet/train_0.zip", {f"{WNID}/a.pkl": content, f"{WNID}/c.pkl": half})

@@ -9,7 +9,8 @@ from scenes import ellipse, save, write_scenes
 
 from nbsupport import InputError, SceneStore, build_store, open_photos
 from nbsupport.segment import build
-from nbsupport.store import jpeg, writer
+from nbsupport.store import updates
+from nbsupport.store.rows import decode_jpeg, encode_jpeg
 
 
 @pytest.fixture
@@ -56,16 +57,16 @@ def test_large_photos_are_capped_with_their_masks(folder):
 
 
 def test_an_interrupted_build_continues_to_the_same_store(folder, store, encoded, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_SECONDS", 0)
-    add = writer.Shards.add
+    monkeypatch.setattr(updates, "SHARD_SECONDS", 0)
+    encode = build.encode_row
 
-    def interrupt(self, row, source):
-        if row["key"] == "bee/4.jpg":
+    def interrupt(key, *rest):
+        if key == "bee/4.jpg":
             raise KeyboardInterrupt
-        add(self, row, source)
+        return encode(key, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(writer.Shards, "add", interrupt)
+        patch.setattr(build, "encode_row", interrupt)
         make(folder)
     with pytest.warns(UserWarning, match="unfinished: 8 of 18"):
         SceneStore(folder / "store")
@@ -154,6 +155,6 @@ def test_a_store_travels_to_workers_by_its_path(store):
 @pytest.mark.parametrize("reduction", [1, 2, 4, 8])
 @pytest.mark.parametrize("quality", [1, 85, 100])
 def test_stopping_early_gives_the_same_rows(store, reduction, quality):
-    data = memoryview(jpeg.encode(np.asarray(store[0].original), quality))
-    whole, top = jpeg.decode(data, reduction), jpeg.decode(data, reduction, rows=104)
+    data = memoryview(encode_jpeg(np.asarray(store[0].original), quality))
+    whole, top = decode_jpeg(data, reduction), decode_jpeg(data, reduction, rows=104)
     assert len(top) == 104 // reduction and np.array_equal(top[:-1], whole[: len(top) - 1])

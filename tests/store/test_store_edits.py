@@ -13,10 +13,9 @@ import pytest
 from scenes import save
 
 from nbsupport import InputError, RecombinedDataset, SceneStore, build_store, open_photos
-from nbsupport.segment import build, variants, vary_store
+from nbsupport.segment import build, vary_store
 from nbsupport.segment.candidates import Candidate
-from nbsupport.store import writer
-from nbsupport.store.copies import local_copy
+from nbsupport.store.scenes import local_copy
 from nbsupport.train import get_recipe, new_classifier, train_classifier
 
 KEYS = [f"{name}/{number}.bmp" for name in ("cat", "dog") for number in range(5)]
@@ -38,8 +37,7 @@ class Project:
             self.made.append(key)
             return encode_row(key, *rest)
 
-        for module in (build, variants):
-            monkeypatch.setattr(module, "encode_row", logged)
+        monkeypatch.setattr(build, "encode_row", logged)
 
     def photo(self, key):
         return self.folder / "photos" / key
@@ -113,14 +111,14 @@ def last_line(capsys):
 
 
 def stop_at(monkeypatch, key):
-    add = writer.Shards.add
+    encode_row = build.encode_row
 
-    def interrupt(self, row, source):
-        if row["key"] == key:
+    def interrupt(row_key, *rest):
+        if row_key == key:
             raise KeyboardInterrupt
-        add(self, row, source)
+        return encode_row(row_key, *rest)
 
-    monkeypatch.setattr(writer.Shards, "add", interrupt)
+    monkeypatch.setattr(build, "encode_row", interrupt)
 
 
 def test_labels_and_class_names_of_a_list_reach_the_store(project, capsys):
@@ -190,7 +188,7 @@ def test_masks_that_come_change_and_go_count(project, capsys):
 
 
 def test_a_photo_that_changes_during_the_build_is_not_stored_under_its_old_checksum(project, monkeypatch):
-    content, read = project.photo("dog/4.bmp").read_bytes(), build._Stage.read
+    content, read = project.photo("dog/4.bmp").read_bytes(), build.Stage.read
 
     def edit_and_read(stage, index):
         if index == 9:
@@ -198,7 +196,7 @@ def test_a_photo_that_changes_during_the_build_is_not_stored_under_its_old_check
         return read(stage, index)
 
     with monkeypatch.context() as patch:
-        patch.setattr(build._Stage, "read", edit_and_read)
+        patch.setattr(build.Stage, "read", edit_and_read)
         assert "changed during the build" in project.build().unreadable["dog/4.bmp"]
     project.photo("dog/4.bmp").write_bytes(content)
     assert project.rerun() == ["dog/4.bmp"]
@@ -360,7 +358,7 @@ def test_a_local_copy_follows_its_store(project):
 
 
 @pytest.fixture
-def first_release(tmp_path, monkeypatch):
+def format_1(tmp_path, monkeypatch):
     """The store of format 1 with its photos. Its masks were not kept, so their CRCs stand in."""
     folder = shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "stored")
     project = Project(tmp_path / "unused", monkeypatch)
@@ -372,36 +370,36 @@ def first_release(tmp_path, monkeypatch):
     recorded = [source.partition(" ") for source in store.column("source").to_pylist()]
     crc_of = {scene.key: crc for scene, (_, _, crc) in zip(store, recorded, strict=True)}
 
-    def format_1_source(stage, index):
-        return f"{stage.photos.size(index)} {crc_of[stage.photos.keys[index]]}".strip()
+    def segmented_source(photos, masks, index):
+        return f"{photos.size(index)} {crc_of[photos.keys[index]]}".strip()
 
-    monkeypatch.setattr(build._Stage, "format_1_source", format_1_source)
+    monkeypatch.setattr(build, "segmented_source", segmented_source)
     return project
 
 
-def test_rows_of_format_1_are_reused_and_pinned(first_release, capsys):
-    project, photos = first_release, first_release.photos()
+def test_rows_of_format_1_are_reused_and_pinned(format_1, capsys):
+    project, photos = format_1, format_1.photos()
     before = SceneStore(project.folder / "store")
     shards = list(before.path.glob("shards/*"))
     assert before.photo_checksums() == [""] * 4
     assert before.photo_checksums(among=photos.subset([2])) == ["", "", *photos.checksums([2]), ""]
     store = project.build()
-    assert not project.made and store.fingerprint == before.fingerprint and "format 1" in last_line(capsys)
+    assert not project.made and store.fingerprint == before.fingerprint and "format 1" in capsys.readouterr().out
     assert store.photo_checksums() == photos.checksums() and list(store.path.glob("shards/*")) == shards
     project.rename("cross/1.png", "disc/7.png")
     project.photo("cross/0.png").write_bytes(project.photo("cross/0.png").read_bytes()[:-1] + b"\0")
     assert project.build().rejected == ["disc/7.png"] and project.made == ["cross/0.png"]
 
 
-def test_a_photo_that_was_replaced_under_format_1_is_not_pinned(first_release):
-    path = first_release.photo("disc/0.png")
+def test_a_photo_that_was_replaced_under_format_1_is_not_pinned(format_1):
+    path = format_1.photo("disc/0.png")
     length = path.stat().st_size
-    save(path, np.zeros_like(first_release.photos()[2][0]))
+    save(path, np.zeros_like(format_1.photos()[2][0]))
     path.write_bytes(path.read_bytes().ljust(length, b"\0"))
     with pytest.raises(InputError, match=r"1 changed \(disc/0.png\)"):
-        SceneStore(first_release.folder / "store").check_photos(first_release.photos())
-    first_release.build()
-    assert first_release.made == ["disc/0.png"]
+        SceneStore(format_1.folder / "store").check_photos(format_1.photos())
+    format_1.build()
+    assert format_1.made == ["disc/0.png"]
 
 
 def leave_out_a_part(project, monkeypatch):
@@ -409,15 +407,8 @@ def leave_out_a_part(project, monkeypatch):
 
 
 def kill_a_build(project, monkeypatch):
-    add = writer.Shards.add
-
-    def add_or_stop(shards, row, source):
-        if row["key"] == "dog/3.bmp":
-            raise KeyboardInterrupt
-        add(shards, row, source)
-
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(writer.Shards, "add", add_or_stop)
+        stop_at(patch, "dog/3.bmp")
         project.build()
 
 
@@ -460,3 +451,14 @@ def test_the_parts_of_an_update_finish_it_and_an_idle_part_spoils_nothing(projec
     project.build(part="1/2")
     project.build(part="2/2").check_finished()
     project.build(part="2/2").check_finished()
+
+
+@pytest.mark.filterwarnings("ignore:.*unfinished")
+def test_parts_of_different_counts_need_a_rerun_without_part(project):
+    build_and_change_the_masks(project)
+    for part in ("1/2", "3/4", "4/4"):
+        store = project.build(part=part)
+    with pytest.raises(InputError, match="only some of its parts.*without part"):
+        store.check_finished()
+    project.build().check_finished()
+    assert project.made == []
