@@ -1,23 +1,30 @@
-"""The figures of an audit. All come from the report, without another pass of a model."""
+"""The figures of an audit, which all come from its report, and a widget for a model's answer to one composite."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
+import ipywidgets
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 from torch import Tensor
 
-from nbsupport.measure.bias.audit_files import PAGE
-from nbsupport.measure.bias.report import Report
-from nbsupport.measure.bias.studies.focus import EXPLAINED
-from nbsupport.measure.bias.studies.study import Study
+from nbsupport.measure.bias.attribution import Attribution, foreground_focus
+from nbsupport.measure.bias.pictures import placed_by_hand
+from nbsupport.measure.bias.report import PAGE, Report
+from nbsupport.measure.bias.studies import EXPLAINED, SIDES, Study
+from nbsupport.models.classifier import Classifier
 from nbsupport.photos.names import class_name
+from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike, atomic
-from nbsupport.show.canvas import Figure, colour, draw, grid, panels, plain
-from nbsupport.show.probes import centre_probe_grids, size_probe_curves
+from nbsupport.show.canvas import Figure, colour, draw, draw_bars, grid, panels, plain
 from nbsupport.show.web_page import save_page
+from nbsupport.show.widgets import Panel, Picture, react
+from nbsupport.store import SceneStore
 
 METHOD_NAMES = {"grad_cam": "Grad-CAM", "grad_cam_pp": "Grad-CAM++", "integrated_gradients": "Integrated Gradients"}
 # Title: the accuracy on the usual backgrounds, that on the unusual ones, and the gap between them.
@@ -93,7 +100,7 @@ def focus_bars(report: Report) -> Figure:
     return figure
 
 
-def draw_importance(axis: Axes, image: Tensor, importance: Tensor, mask: Tensor, title: str) -> None:
+def _draw_importance(axis: Axes, image: Tensor, importance: Tensor, mask: Tensor, title: str) -> None:
     """Draws the importance over the picture in grey, with the mask's outline."""
     # The 99th percentile, since a few pixels of Integrated Gradients would outshine the rest.
     brightest = float(importance.quantile(0.99)) or float(importance.max()) or 1
@@ -113,7 +120,7 @@ def attribution_overlays(report: Report, model: str) -> Figure:
         for axis, method in zip(column[1:], methods, strict=True):
             focus = example.focus[method]
             title = "undefined" if np.isnan(focus) else f"{focus:.2f}"
-            draw_importance(axis, example.image, example.importance[method], example.mask, title)
+            _draw_importance(axis, example.image, example.importance[method], example.mask, title)
     return figure
 
 
@@ -122,59 +129,93 @@ def centre_grids(report: Report) -> Figure:
     report.require("centre")
     figure, axes = grid(1, len(report.models), 3)
     for axis, model in zip(axes[0], report.models, strict=True):
-        measures = [f"relative_cell_{cell}" for cell in range(9)]
-        cells = report.scores(model).value[measures].to_numpy().reshape(3, 3)
-        axis.imshow(cells, cmap="RdBu", vmin=0, vmax=2)
-        for (y, x), value in np.ndenumerate(cells):
-            text = "-" if np.isnan(value) else f"{value:.0%}"
-            is_dark = abs(value - 1) > 0.6
-            axis.text(x, y, text, ha="center", va="center", color="white" if is_dark else "black")
-        axis.set_title(plain(model, 30), fontsize=10)
-        axis.set_xlabel(_centre_caption(report, model), fontsize=9)
+        scores = report.scores(model)
+        cells = scores.value[[f"relative_cell_{cell}" for cell in range(9)]].to_numpy()
+        _draw_cells(axis, model, cells - 1, ["-" if np.isnan(value) else f"{value:.0%}" for value in cells])
+        bias = scores.loc["centre_bias"]
+        lines = []
+        if not np.isnan(bias.value):
+            lines.append(f"bias {bias.value:.1%} ({bias.low:.1%} to {bias.high:.1%})")
+            lines.append(report.centre_verdict(model))
+            lines.append(f"chance gives {scores.value['centre_bias_null']:.1%} on average")
+        warning = ": too near chance" if report.near_chance(model, "centre_bias") else ""
+        lines.append(f"centre accuracy {scores.value['accuracy_cell_4']:.0%}{warning}")
+        axis.set_xlabel("\n".join(lines), fontsize=9)
     return figure
 
 
-def _centre_caption(report: Report, model: str) -> str:
-    scores = report.scores(model)
-    bias = scores.loc["centre_bias"]
-    lines = []
-    if not np.isnan(bias.value):
-        lines.append(f"bias {bias.value:.1%} ({bias.low:.1%} to {bias.high:.1%})")
-        lines.append(report.centre_verdict(model))
-        lines.append(f"chance gives {scores.value['centre_bias_null']:.1%} on average")
-    warning = ": too near chance" if report.near_chance(model, "centre_bias") else ""
-    lines.append(f"centre accuracy {scores.value['accuracy_cell_4']:.0%}{warning}")
-    return "\n".join(lines)
+def centre_probe_grids(report: Report) -> Figure:
+    """Returns a grid per model with the log-probability that it loses in each place, and its accuracy there."""
+    report.require("centre_probe")
+    places = [f"centre_probe_{number}" for number in range(9)]
+    losses = [f"loss_{place}" for place in places]
+    darkest = max(1, report.table.value[report.table.measure.isin(losses)].abs().max())
+    figure, axes = grid(1, len(report.models), 3.4)
+    figure.suptitle("Log-probability lost, and top-1", fontsize=10)
+    for axis, model in zip(axes[0], report.models, strict=True):
+        scores = report.scores(model)
+        texts = [f"{scores.value[f'loss_{place}']:z.2f}\n{scores.value[f'accuracy_{place}']:.0%}" for place in places]
+        _draw_cells(axis, model, -scores.value[losses].to_numpy() / darkest, texts)
+        bias = scores.loc["centre_probe_bias"]
+        caption = f"bias {bias.value:z.2f} ({bias.low:z.2f} to {bias.high:z.2f})"
+        axis.set_xlabel(f"{caption}\n{plain(bias.note, 46)}", fontsize=9)
+    return figure
+
+
+def _draw_cells(axis: Axes, model: str, shades: np.ndarray, texts: Sequence[str]) -> None:
+    """Draws nine cells, row by row. A shade runs from -1, red, to 1, blue."""
+    axis.imshow(shades.reshape(3, 3), cmap="RdBu", vmin=-1, vmax=1)
+    for cell, text in enumerate(texts):
+        ink = "white" if abs(shades[cell]) > 0.6 else "black"
+        axis.text(cell % 3, cell // 3, text, ha="center", va="center", color=ink)
+    axis.set_title(plain(model, 30), fontsize=10)
 
 
 def size_curves(report: Report) -> Figure:
     """Returns curves of the accuracy against the factor on the object's area: relative to factor 1, and as it is."""
     report.require("size")
-    factors = report.settings.factors
-    figure, axes = panels(2, 4.6)
-    highest_ratio = 1.0
-    for axis, kind, title in zip(axes, ["relative", "accuracy"], ["relative to factor 1", "top-1"], strict=True):
-        measures = [f"{kind}_size_{factor:g}" for factor in factors]
-        for number, model in enumerate(report.models):
-            rows = report.scores(model).loc[measures]
-            label = f"{model} (near chance)" if report.near_chance(model, measures[0]) else model
-            axis.plot(factors, rows.value, ".-", color=colour(number), label=plain(label))
-            axis.fill_between(factors, rows.low, rows.high, color=colour(number), alpha=0.2, lw=0)
-            highest_ratio = max(highest_ratio, rows.value.max())
-        axis.set(xscale="log", xlabel="factor on the object's area", ylabel=title)
-        axis.set_xticks(factors, [f"{factor:g}" for factor in factors], fontsize=8)
-        axis.xaxis.set_minor_locator(NullLocator())
-        axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    labels = [f"{name} (near chance)" if report.near_chance(name, "size_bias") else name for name in report.models]
+    titles = {"relative_size": "relative to factor 1", "accuracy_size": "top-1"}
+    figure = _curves(report, report.settings.factors, "factor on the object's area", titles, list(map(plain, labels)))
+    ratios = figure.axes[0]
+    ratios.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     # On few photos a ratio's band can be many times as high as its curve, which would then look flat.
-    _, top = axes[0].get_ylim()
-    axes[0].set_ylim(-0.05, min(top, 2 * highest_ratio))
-    axes[0].legend(frameon=False, fontsize=8)
+    highest = max(1, report.table.value[report.table.measure.str.startswith("relative_size_")].max())
+    ratios.set_ylim(-0.05, min(ratios.get_ylim()[1], 2 * highest))
     return figure
 
 
-def measure_dots(report: Report, study: Study) -> Figure:
+def size_probe_curves(report: Report) -> Figure:
+    """Returns curves of the log-probability that is lost, and of the accuracy, against the side of the object's box."""
+    report.require("size_probe")
+    labels = [plain(f"{name}\n{report.scores(name).note['size_probe_bias']}".strip(), 46) for name in report.models]
+    titles = {"loss_size_probe": "log-probability lost, against 0.7", "accuracy_size_probe": "top-1"}
+    figure = _curves(report, SIDES, "the object's longer side, over the picture's", titles, labels)
+    figure.axes[0].axhline(0, color="grey", ls="--", lw=1)
+    return figure
+
+
+def _curves(
+    report: Report, sizes: Sequence[float], across: str, titles: Mapping[str, str], labels: list[str]
+) -> Figure:
+    """Returns two panels with a curve and its band for each model. ``titles`` has the stems of their measures."""
+    figure, axes = panels(2, 4.6)
+    for axis, (stem, title) in zip(axes, titles.items(), strict=True):
+        for number, model in enumerate(report.models):
+            rows = report.scores(model).loc[[f"{stem}_{size:g}" for size in sizes]]
+            axis.plot(sizes, rows.value, ".-", color=colour(number), label=labels[number])
+            axis.fill_between(sizes, rows.low, rows.high, color=colour(number), alpha=0.2, lw=0)
+        axis.set(xscale="log", xlabel=across, ylabel=title)
+        axis.set_xticks(sizes, [f"{size:g}" for size in sizes], fontsize=8)
+        axis.xaxis.set_minor_locator(NullLocator())
+    axes[0].legend(frameon=False, fontsize=8)
+    axes[1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
+
+
+def _measure_dots(report: Report, study: Study) -> Figure:
     """Returns the figure of a study that has none of its own: each model's headline measures, with their intervals."""
-    measures = [measure for measure in study.measures() if measure.headline] or study.measures()
+    measures = [measure for measure in study.measures if measure.headline] or study.measures
     factors = np.array([100 if measure.unit == "share" else 1 for measure in measures])
     figure, (axis,) = panels(1, 7, 1 + 0.2 * len(measures) * (len(report.models) + 1))
     spacing = 0.7 / len(report.models)
@@ -202,16 +243,14 @@ def condition_sheet(report: Report, photo: int = 0) -> Figure:
     return figure
 
 
-# The studies that have a figure of their own, with its file's name. Any other gets that of ``measure_dots``.
-_FIGURES: dict[str, tuple[str, Callable[[Report], Figure]]] = {
-    "background": ("background", background_arrows),
-    "imagenet9": ("background", background_arrows),
-    "counteranimal": ("background", background_arrows),
-    "focus": ("focus", focus_bars),
-    "centre": ("centre", centre_grids),
-    "size": ("size", size_curves),
-    "centre_probe": ("centre_probe", centre_probe_grids),
-    "size_probe": ("size_probe", size_probe_curves),
+# The studies that have a figure of their own. Any other gets that of ``_measure_dots``.
+_FIGURES: dict[str, Callable[[Report], Figure]] = {
+    "background": background_arrows,
+    "focus": focus_bars,
+    "centre": centre_grids,
+    "size": size_curves,
+    "centre_probe": centre_probe_grids,
+    "size_probe": size_probe_curves,
 }
 
 
@@ -223,12 +262,9 @@ def save_report(report: Report, folder: PathLike, data: PathLike | None = None) 
     """
     folder = report.save(folder)
     figures = {"conditions": condition_sheet(report)}
-    for study in report.studies:
-        if study.name in _FIGURES:
-            name, plot = _FIGURES[study.name]
-            figures[name] = plot(report)
-        else:
-            figures[study.name] = measure_dots(report, study)
+    for name, study in report.studies.items():
+        name = "background" if study.parts else name  # its figure shows the benchmarks too
+        figures[name] = _FIGURES[name](report) if name in _FIGURES else _measure_dots(report, study)
     for number, model in enumerate(report.models, 1):
         if "background" in report.settings.studies:
             figures[f"leaning-{number}"] = leaning_examples(report, model)
@@ -248,3 +284,89 @@ def save_report(report: Report, folder: PathLike, data: PathLike | None = None) 
     shown = [figures[name] for name in figures if not name.startswith("leaning")]
     save_page(folder / PAGE, report.verdicts, {"audited": report.store}, facts, report=report, figures=shown)
     return folder
+
+
+def probe_figure(model: Classifier, store: SceneStore, cutout: int, background: int) -> Figure:
+    """Returns the widget's picture for one pair of scenes, with the object in the centre."""
+    figure, _ = _response(Attribution(model, ["grad_cam"]), store, cutout, background, x=0.5, y=0.5, area=0.2)
+    return figure
+
+
+def _response(
+    attribution: Attribution, store: SceneStore, cutout: int, background: int, x: float, y: float, area: float
+) -> tuple[Figure, str]:
+    """Returns the figure of a model's input, importance and likeliest classes, and its answer in words."""
+    model = attribution.model
+    image, mask = placed_by_hand(store, model.preprocessing, cutout, background, x, y, area)
+    images = image[None].to(model.device) / 255
+    with torch.no_grad():
+        probabilities = model(images).softmax(1)
+    ((method, maps),) = attribution(images, probabilities.argmax(1)).items()
+    focus = float(foreground_focus(maps.cpu(), mask[None]))
+    top = probabilities[0].cpu().topk(min(5, len(model.classes)))
+    names = [class_name(model.classes[output]) for output in top.indices]
+
+    figure, ((left, middle, right),) = grid(1, 3, 2.9)
+    draw(left, image, "the model's input")
+    title = METHOD_NAMES[method] + ("" if np.isnan(focus) else f"\nfocus {focus:.2f}")
+    _draw_importance(middle, image, maps[0].cpu(), mask, title)
+    draw_bars(right, names, top.values.tolist(), "its answer")
+    return figure, f"{names[0]}, {top.values[0]:.1%}"
+
+
+class _ScenePicker:
+    """A class, and a number within it: a list of 50,000 photos would stall the browser."""
+
+    def __init__(self, title: str, store: SceneStore, start: int) -> None:
+        self.labels = np.where(store.geometry.ratio > 0, store.geometry.label, -1)  # a miss is in no class
+        options = [(class_name(store.classes[label]), label) for label in np.unique(self.labels).tolist() if label >= 0]
+        if not options:
+            raise InputError(f"{store.path} has no cut-out: every photo is a miss.")
+        self.label = ipywidgets.Dropdown(options=options, index=start % len(options), description=title)
+        self.number = ipywidgets.IntSlider(value=1, min=1, max=1, description="photo", continuous_update=False)
+
+    def scene(self) -> int:
+        """Returns the chosen scene, and fits the slider to the size of its class."""
+        members = np.flatnonzero(self.labels == self.label.value)
+        self.number.max = len(members)
+        return int(members[self.number.value - 1])
+
+
+def _slider(description: str, value: float, lowest: float = 0) -> ipywidgets.FloatSlider:
+    return ipywidgets.FloatSlider(value, min=lowest, max=1, step=0.01, description=description, continuous_update=False)
+
+
+def bias_widget(models: Mapping[str, Classifier], store: SceneStore) -> ipywidgets.Widget:
+    """Returns the widget, which needs a running kernel.
+
+    Each change costs a forward and a backward pass, or sixteen of them with Integrated Gradients.
+    """
+    cutout_picker = _ScenePicker("cut-out", store, start=0)
+    background_picker = _ScenePicker("background", store, start=1)
+    name = ipywidgets.Dropdown(options=list(models), description="model")
+    method = ipywidgets.Dropdown(options=[(text, key) for key, text in METHOD_NAMES.items()], description="method")
+    x = _slider("across", 0.5)
+    y = _slider("down", 0.5)
+    area = _slider("area", 0.2, lowest=0.01)
+    picture = Picture()
+    status = ipywidgets.HTML()
+
+    @cache
+    def attribution_for(model_name: str, method_name: str) -> Attribution:
+        return Attribution(models[model_name], [method_name], steps=16)
+
+    def update() -> str:
+        cutout, background = cutout_picker.scene(), background_picker.scene()
+        attribution = attribution_for(name.value, method.value)
+        figure, answer = _response(attribution, store, cutout, background, x.value, y.value, area.value)
+        picture.show(figure)
+        return f"{store[cutout].key} on the background of {store[background].key}: {name.value} says {answer}."
+
+    rows = [
+        [name, method],
+        [cutout_picker.label, cutout_picker.number],
+        [background_picker.label, background_picker.number],
+        [x, y, area],
+    ]
+    react(chain.from_iterable(rows), update, status)
+    return Panel([*map(ipywidgets.HBox, rows), status, picture])

@@ -14,8 +14,7 @@ from torchvision.models import DenseNet, SwinTransformer, VisionTransformer
 from transformers import SwinConfig, SwinForImageClassification, ViTConfig, ViTForImageClassification
 
 from nbsupport import InputError, audit, load_classifier
-from nbsupport.measure.bias.attribution import Attribution, foreground_focus
-from nbsupport.measure.bias.cam_layers import find_cam_layer, logits_and_feature_map
+from nbsupport.measure.bias.attribution import Attribution, find_cam_layer, foreground_focus, logits_and_feature_map
 
 VIT = {"embed_dim": 24, "depth": 2, "num_heads": 2}
 HF_VIT = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
@@ -148,6 +147,10 @@ def test_focus_finds_a_planted_gaze_and_counts_empty_maps(tmp_path):
     rows = report.focus.assign(inside=report.focus.focus * report.focus.area)
     assert (rows.query("model == 'object'").inside > 0.97).all()
     assert (rows.query("model == 'background' and method != 'integrated_gradients'").inside < 0.1).all()
+    examples = report.focus_examples("object")
+    by_key = rows.query("model == 'object' and method == 'grad_cam'").set_index("key").focus
+    assert len(examples) == 6 and examples[0].importance["grad_cam"].shape == (96, 96)
+    assert [each.focus["grad_cam"] for each in examples] == pytest.approx([by_key[each.key] for each in examples])
     blind = report.table.query("model == 'blind'").set_index("measure")
     assert blind.value["empty_maps_grad_cam"] == 1 and np.isnan(blind.value["focus_grad_cam"])
     assert "9 have an all-zero map" in blind.note["focus_grad_cam"]

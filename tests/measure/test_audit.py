@@ -1,6 +1,7 @@
 """Each measure recovers a planted truth, and an audit keeps and reuses its results."""
 
 import csv
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,12 @@ from torch import nn
 
 from nbsupport import InputError, audit, load_classifier
 from nbsupport.cli.main import main
-from nbsupport.measure.bias import conditions
-from nbsupport.measure.bias.studies.centre import centre_bias
-from nbsupport.measure.intervals import bootstrap_means, summary
+from nbsupport.measure.bias import pictures
+from nbsupport.measure.bias.studies import centre_bias
 from nbsupport.models.checkpoints import save_checkpoint
+from nbsupport.models.classifier import Classifier
 from nbsupport.photos.names import imagenet_lineages
+from nbsupport.plumbing import row_cache
 from nbsupport.show import bias_widget, centre_grids, save_report
 
 SCORED = ["background", "centre", "size"]
@@ -111,12 +113,6 @@ def test_differences_are_paired(report):
         report.difference("objct", "large")
 
 
-def test_intervals_cover_the_truth_about_as_often_as_stated():
-    coins = (np.random.default_rng(0).random((150, 400)) < 0.7).astype(float)
-    covered = [(s := summary(estimate))["low"] <= 0.7 <= s["high"] for estimate in bootstrap_means(coins, 500)]
-    assert 0.91 < np.mean(covered) < 0.98
-
-
 def test_the_class_that_leans_on_its_background_comes_first(planted):
     def green_by_its_background(images):
         return torch.where(
@@ -139,8 +135,8 @@ def test_conditions_share_their_draws_and_pictures_can_be_drawn_again(report):
 
 
 def test_models_share_one_rendering_unless_their_crops_differ(planted, monkeypatch):
-    calls, render = [], conditions._Rendered.__getitem__
-    monkeypatch.setattr(conditions._Rendered, "__getitem__", lambda self, i: calls.append(i) or render(self, i))
+    calls, render = [], pictures._Rendered.__getitem__
+    monkeypatch.setattr(pictures._Rendered, "__getitem__", lambda self, i: calls.append(i) or render(self, i))
     models = {"a": classifier(Reader(objects)), "b": classifier(Reader(backgrounds), interpolation="bilinear")}
     audit(models, planted, ["background"], max_photos=6, draws=2, resamples=100)
     assert len(calls) == 2 * 6 + 2 * 6 + 3 * 12  # each model's first look; conditions of one draw; those of two
@@ -177,13 +173,48 @@ def test_an_interrupted_audit_continues_and_other_weights_are_measured_anew(plan
     pd.testing.assert_frame_equal(run(resumed := Counting(), folder=tmp_path), run(Counting()))
     for_the_verdict = 9 * (2 + 2 * 4)
     assert resumed.seen == 27 + for_the_verdict
-    next(tmp_path.rglob("same-*/0.safetensors")).write_bytes(b"damaged")
+    next(tmp_path.rglob("same-*/prediction.bin")).write_bytes(b"damaged")
     run(mended := Counting(), folder=tmp_path)
     other = Counting()
     other.layers[0].bias.data += 1
     run(other, folder=tmp_path)
     run(forced := Counting(), folder=tmp_path, force=True)
-    assert (mended.seen, other.seen, forced.seen) == (9 + for_the_verdict, 54 + for_the_verdict, 54 + for_the_verdict)
+    assert (mended.seen, other.seen, forced.seen) == (9, 54 + for_the_verdict, 54 + for_the_verdict)
+    assert not list(tmp_path.glob("results/answers_to_*"))
+
+
+def test_a_pass_that_is_stopped_halfway_continues_for_all_its_models(planted, tmp_path, monkeypatch):
+    def run(*networks, **options):
+        models = {str(number): classifier(network) for number, network in enumerate(networks)}
+        return audit(models, planted, [], groups=groups, max_photos=9, batch_size=3, resamples=100, **options)
+
+    def stop_at_the_third_batch(layer, inputs):
+        if isinstance(layer, Counting) and layer.seen == 9 + 6:
+            raise KeyboardInterrupt
+
+    groups = dict.fromkeys(planted.column("key").to_pylist(), "all")
+    monkeypatch.setattr(row_cache, "monotonic", count(step=60).__next__)  # so that every batch is committed
+    with pytest.raises(KeyboardInterrupt), nn.modules.module.register_module_forward_pre_hook(stop_at_the_third_batch):
+        run(Counting(), Reader(objects), folder=tmp_path)
+    found = run(resumed := Counting(), Reader(objects), folder=tmp_path)
+    pd.testing.assert_frame_equal(found.predictions, run(Counting(), Reader(objects)).predictions)
+    run(with_another := Counting(), Reader(backgrounds), folder=tmp_path)
+    assert (resumed.seen, with_another.seen) == (9 + 3, 0)
+
+
+def test_a_models_identity_is_computed_once(planted, monkeypatch):
+    calls, parts = [], Classifier.identity_parts
+    monkeypatch.setattr(Classifier, "identity_parts", lambda self: calls.append(self) or parts(self))
+    audit(classifier(Reader(objects)), planted, ["background"], max_photos=3, resamples=100)
+    assert len(calls) == 1
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_answers_of_one(planted):
+    model = load_classifier("small_cnn", pretrained=False, classes=CLASSES, size=32)
+    options = {"max_photos": 9, "steps": 2, "resamples": 100, "device": "cpu"}
+    one, two = (audit(model, planted, ["size", "focus"], processes=each, **options) for each in (1, 2))
+    pd.testing.assert_frame_equal(one.table, two.table)
 
 
 def test_workers_change_nothing_and_the_model_is_left_as_it_was(planted):

@@ -8,13 +8,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from nbsupport.measure.bias import studies
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.bias.studies.background import Background
-from nbsupport.measure.bias.studies.centre import Centre, centre_bias
-from nbsupport.measure.bias.studies.counteranimal import CounterAnimal
-from nbsupport.measure.bias.studies.focus import Focus
-from nbsupport.measure.bias.studies.size import Size
-from nbsupport.measure.bias.studies.study import Answers
+from nbsupport.measure.bias.studies import Answers, centre_bias, class_gaps, default_measures
 from nbsupport.measure.comparisons import seed_difference, share_error
 from nbsupport.measure.intervals import bootstrap_means, summary
 from nbsupport.measure.latent.llb_scores import gains
@@ -25,7 +21,7 @@ TRIALS, RESAMPLES = 100, 200
 LEAST = 0.9  # of 100 intervals that each cover 95% of the time, fewer do so in about one case of a hundred
 CELLS = [f"cell_{cell}" for cell in range(9)]
 CONDITIONS = ["untouched", "same", "all", "own_background", "background_alone", *CELLS, "size_0.1", "size_1"]
-SETTINGS = AuditSettings(resamples=RESAMPLES, size_factors=[0.1])
+SETTINGS = AuditSettings(resamples=RESAMPLES, size_factors=[0.1], methods=["grad_cam"])
 
 
 def accuracies(usual, **others):
@@ -49,6 +45,12 @@ def answers(truth, difficulty, draws, random):
     return pd.DataFrame(right.mean(0), columns=truth.index)
 
 
+SIMULATED = {
+    name: default_measures()[name]
+    for name in ("accuracy_untouched", "accuracy_all", "background_gap", "centre_bias", "relative_cell_0", "size_bias")
+}
+
+
 def true_measures(truth):
     return {
         "accuracy_untouched": truth["untouched"],
@@ -60,18 +62,21 @@ def true_measures(truth):
     }
 
 
+def estimates_of(study, answers, names=None):
+    measures = study(SETTINGS).measures
+    return {measure.name: measure.estimate(answers) for measure in measures if names is None or measure.name in names}
+
+
+def from_shares(right, resamples=RESAMPLES):
+    """Takes each photo's shares as they are, since pivoting a row per picture would take all the time."""
+    found = Answers(None, None, resamples)
+    vars(found)["right"] = right
+    return found
+
+
 def measured(right):
-    estimates = {}
-    for study in (Background, Centre, Size):
-        estimates.update(study(SETTINGS).estimates(Answers(right, None)))
-    return estimates
-
-
-@pytest.fixture
-def from_shares(monkeypatch):
-    """The measures take each photo's shares as they are, since pivoting a row per picture would take all the time."""
-    monkeypatch.setattr(Answers, "correctness", lambda self, conditions: self.predictions[list(conditions)])
-    monkeypatch.setattr(Background, "flips_and_pull", lambda self, answers: {})
+    found = from_shares(right)
+    return {name: measure.estimate(found) for name, measure in SIMULATED.items()}
 
 
 class Tally:
@@ -92,7 +97,7 @@ class Tally:
 
 @pytest.mark.parametrize("photos", SIZES)
 @pytest.mark.parametrize("model", MODELS)
-def test_accuracies_gaps_ratios_and_differences_cover(model, photos, from_shares):
+def test_accuracies_gaps_ratios_and_differences_cover(model, photos):
     """A difference that covers also makes "smaller" and "larger" right, as these say that it leaves out zero."""
     random, tally = np.random.default_rng(photos), Tally()
     truth, draws = MODELS[model]
@@ -113,19 +118,22 @@ def test_accuracies_gaps_ratios_and_differences_cover(model, photos, from_shares
 @pytest.mark.parametrize("steered", [0, 0.4])
 def test_the_flips_and_the_pull_cover(steered, photos, monkeypatch):
     """Of two classes, a share of the objects takes that of its background, and the others keep their own."""
-    monkeypatch.setattr(Background, "swaps", lambda self, swaps: swaps)
+    monkeypatch.setattr(studies, "swap_table", lambda swaps, settings: swaps)
     random, tally = np.random.default_rng(photos), Tally()
     for _ in range(TRIALS):
         label, own, other = random.integers(2, size=(3, photos))
         follows = random.random(photos) < steered
         on_own, on_other = np.where(follows, [own, other], label)
         swaps = pd.DataFrame({"key": range(photos), "on_own": on_own, "on_other": on_other, "alone": own})
-        for measure, estimate in Background(SETTINGS).flips_and_pull(swaps).items():
+        found = Answers(swaps, None, RESAMPLES)
+        for measure, estimate in estimates_of(
+            studies.background, found, ["background_flips", "background_pull"]
+        ).items():
             tally.add(measure, summary(estimate), steered / 2)
     tally.check()
 
 
-def test_real_differences_are_told_apart(from_shares):
+def test_real_differences_are_told_apart():
     random, told = np.random.default_rng(0), defaultdict(list)
     biased = accuracies(0.5, same=0.9, cell_4=0.9, size_1=0.9)
     for _ in range(30):
@@ -145,27 +153,26 @@ def test_an_accuracy_gets_clopper_and_pearsons_interval(right, photos):
 
 def share_called_biased(truth, photos, draws, trials):
     random = np.random.default_rng(photos)
-    study = Centre(AuditSettings(resamples=100))
+    (p_value,) = [each for each in studies.centre(AuditSettings(resamples=100)).measures if each.unit == "p_value"]
     shares = [answers(truth, random.normal(size=photos), draws, random) for _ in range(trials)]
-    estimates = [study.estimates(Answers(right, None)) for right in shares]
-    share = np.mean([each["centre_bias_p"].value <= 0.05 for each in estimates])
+    share = np.mean([p_value.estimate(from_shares(right, 100)).value <= 0.05 for right in shares])
     print("called biased", share)
     return share
 
 
 @pytest.mark.parametrize(("photos", "accuracy", "draws"), [(10, 0.7, 1), (30, 0.97, 1), (30, 0.5, 4), (200, 0.7, 1)])
-def test_a_model_without_centre_bias_is_seldom_said_to_have_one(photos, accuracy, draws, from_shares):
+def test_a_model_without_centre_bias_is_seldom_said_to_have_one(photos, accuracy, draws):
     assert share_called_biased(accuracies(accuracy), photos, draws, trials=200) <= 0.08
 
 
 @pytest.mark.parametrize(("photos", "off_centre"), [(30, 0.5), (200, 0.75)])
-def test_a_real_centre_bias_is_found(photos, off_centre, from_shares):
+def test_a_real_centre_bias_is_found(photos, off_centre):
     assert share_called_biased(accuracies(off_centre, cell_4=0.9), photos, 1, trials=50) >= 0.9
 
 
 def focus_of(values):
-    rows = pd.DataFrame({"method": "cam", "focus": values, "empty_map": np.isnan(values)})
-    return Focus(SETTINGS).estimates(Answers(None, rows))
+    rows = pd.DataFrame({"method": "grad_cam", "focus": values, "empty_map": np.isnan(values)})
+    return estimates_of(studies.focus, Answers(None, rows, RESAMPLES))
 
 
 @pytest.mark.parametrize("photos", SIZES)
@@ -177,11 +184,14 @@ def test_focus_covers_even_with_a_long_tail(spread, photos):
         estimates = focus_of(np.where(random.random(photos) < 0.03, np.nan, values))
         others = focus_of(np.sqrt(values) * random.lognormal(0, spread / 2, photos))
         mean, other_mean = np.exp(spread**2 / 2), np.exp(spread**2 / 4)
-        tally.add("mean", summary(estimates["focus_cam"]), mean)
-        tally.add("median", summary(estimates["median_focus_cam"]), 1)
-        tally.add("empty maps", summary(estimates["empty_maps_cam"]), 0.03)
-        tally.add("difference in mean", summary(estimates["focus_cam"] - others["focus_cam"]), mean - other_mean)
-        tally.add("difference in median", summary(estimates["median_focus_cam"] - others["median_focus_cam"]), 0)
+        tally.add("mean", summary(estimates["focus_grad_cam"]), mean)
+        tally.add("median", summary(estimates["median_focus_grad_cam"]), 1)
+        tally.add("empty maps", summary(estimates["empty_maps_grad_cam"]), 0.03)
+        tally.add(
+            "difference in mean", summary(estimates["focus_grad_cam"] - others["focus_grad_cam"]), mean - other_mean
+        )
+        medians = estimates["median_focus_grad_cam"] - others["median_focus_grad_cam"]
+        tally.add("difference in median", summary(medians), 0)
     tally.check()
 
 
@@ -195,7 +205,7 @@ def test_counteranimal_covers_per_photo_and_per_class(photos):
     rows["condition"] = "counteranimal_" + rows.condition
     for _ in range(TRIALS):
         predictions = rows.assign(correct=random.random(len(rows)) < truth)
-        estimates = CounterAnimal(SETTINGS).estimates(Answers(predictions, None))
+        estimates = estimates_of(studies.counteranimal, Answers(predictions, None, RESAMPLES))
         tally.add("per photo", summary(estimates["counteranimal_gap"]), 0.99 - (0.2 * 0.7 + 0.8 * 0.98))
         tally.add("per class", summary(estimates["counteranimal_gap_per_class"]), 0.99 - (0.7 + 0.98) / 2)
     tally.check()
@@ -209,7 +219,7 @@ def test_the_gap_of_each_class_covers(photos):
         pd.DataFrame({"condition": name, "key": keys, "class": keys // photos, "correct": random.random(len(keys)) < p})
         for name, p in {"same": 0.99, "all": 0.95}.items()
     ]
-    for _, row in Background(SETTINGS).class_gaps(Answers(pd.concat(parts), None)).iterrows():
+    for _, row in class_gaps(Answers(pd.concat(parts), None, RESAMPLES)).iterrows():
         tally.add("class gap", row, 0.04)
     tally.check()
 

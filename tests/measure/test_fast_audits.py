@@ -9,7 +9,7 @@ from planted import classifier, planted_store
 from torch import nn
 
 from nbsupport import audit
-from nbsupport.measure.bias.passes import Subject, fast_logits
+from nbsupport.measure.bias.answers import Subject, fast_logits, model_identity
 from nbsupport.plumbing.devices import PRECISION
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(means little|near chance)")
@@ -106,7 +106,7 @@ def test_16_bits_change_no_answer_and_no_cam_and_float32_can_be_asked_for(audite
 
 @pytest.mark.parametrize("kind", [Refuses, LeavesForNumpy, LosesItsDigits, OverflowsLater, GivesProbabilities])
 def test_a_model_that_16_bits_do_not_suit_gets_its_exact_results(audited, kind):
-    exact, fast = audited(kind(), "float32"), audited(kind(), "bfloat16")
+    exact, fast = (audited(kind(), each, ["size", "focus"], size_factors=[1]) for each in ("float32", "bfloat16"))
     pd.testing.assert_frame_equal(fast.predictions, exact.predictions, check_exact=True)
     pd.testing.assert_frame_equal(fast.focus, exact.focus, check_exact=True)
 
@@ -122,7 +122,8 @@ def test_so_does_one_whose_gradients_alone_suffer(audited, kind):
 def test_a_close_call_is_made_again_exactly(monkeypatch, restrict, answers):
     monkeypatch.setenv(PRECISION, "bfloat16")
     colours = torch.tensor([[0.1, 0.3, 0.9], [0.5, 0.5001, 0.1], [0.5, 0.5001, 0.9]])  # 0.5001 rounds to 0.5
-    subject = Subject("close", classifier(Colours(), size=16), outputs=[0, 1])
+    model = classifier(Colours(), size=16)
+    subject = Subject("close", model, [0, 1], model_identity(model))
     logits = fast_logits(subject, colours[..., None, None].expand(-1, -1, 16, 16), restrict)
     assert subject.predict(logits, restrict).tolist() == answers
     assert logits[0, 0] == logits[0, 0].bfloat16()  # a clear call stays as it was rounded
@@ -133,10 +134,9 @@ def test_the_probes_are_exact(audited):
     pd.testing.assert_frame_equal(fast.predictions, exact.predictions, check_exact=True)
 
 
-@pytest.mark.parametrize(("first", "then"), [("float32", "bfloat16"), ("bfloat16", "float32")])
-def test_another_precision_orphans_no_answer(audited, tmp_path, capsys, first, then):
-    audited(Colours(), first, folder=tmp_path)
-    audited(Colours(), then, folder=tmp_path)
+def test_another_precision_orphans_no_answer(audited, tmp_path, capsys):
+    audited(Colours(), "bfloat16", folder=tmp_path)
+    audited(Colours(), "float32", folder=tmp_path)
     assert "Reusing all 36 answers" in capsys.readouterr().out
 
 

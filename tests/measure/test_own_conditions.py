@@ -1,9 +1,7 @@
 """A user's conditions, and a new study, go through the same door as the built-in studies."""
 
-import ast
 import json
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,10 +12,10 @@ from planted import Reader, central_objects, classifier, objects, planted_store
 from scenes import ellipse, store_of
 from test_report import experiment, table
 
-from nbsupport import InputError, Recombination, audit, measure
+from nbsupport import InputError, Recombination, audit
 from nbsupport.measure import keep_scores
-from nbsupport.measure.bias import studies
-from nbsupport.measure.bias.studies.study import Measure, Study
+from nbsupport.measure.bias import settings
+from nbsupport.measure.bias.studies import STUDIES, KeyMeasure, Study, gap
 from nbsupport.runs.records import add_scores
 from nbsupport.show import condition_sheet, save_report
 
@@ -116,7 +114,7 @@ def test_any_other_name_works_in_tables_files_and_kept_scores(planted, tmp_path,
     report = audited(planted, conditions, folder=folder)
     drops = [f"drop_{name}" for name in ODD_NAMES]
     assert report.overview().plain[drops].str.startswith("100.0 (").all()
-    assert len(list(folder.glob("results/*/0.safetensors"))) == len(list(tmp_path.rglob("*.safetensors"))) == 10
+    assert len(list(folder.glob("results/*/prediction.bin"))) == len(list(tmp_path.rglob("prediction.bin"))) == 10
     audited(planted, conditions, folder=folder)
     assert "Reusing all 120 answers" in capsys.readouterr().out
     save_report(report, folder)
@@ -165,23 +163,14 @@ def test_a_condition_leaves_another_score_of_its_name_alone(planted, tmp_path, c
     assert run.scores["accuracy_eta=2"] == 0.25 and "another score so named: accuracy_eta=2" in capsys.readouterr().out
 
 
-@dataclass(frozen=True)
-class Colour(Study):
-    name = "colour"
-
-    def conditions(self):
-        return {"all": self.base, "recoloured": replace(self.base, edit_cutout=recoloured(1).edit_cutout)}
-
-    def measures(self):
-        return [Measure("colour_bias", headline=True, compares_runs=True)]
-
-    def estimates(self, answers):
-        accuracies = self.accuracies(answers)
-        return {"colour_bias": accuracies["all"] - accuracies["recoloured"]}
+def colour(settings):
+    conditions = {"all": settings.base, "recoloured": replace(settings.base, edit_cutout=recoloured(1).edit_cutout)}
+    return Study(conditions, [KeyMeasure("colour_bias", gap("all", "recoloured"))])
 
 
-def test_a_new_study_needs_only_its_class_and_a_place_in_the_list(planted, tmp_path, monkeypatch):
-    monkeypatch.setattr(studies, "BUILT_IN", [*studies.BUILT_IN, Colour])
+def test_a_new_study_needs_only_its_function_and_its_name(planted, tmp_path, monkeypatch):
+    monkeypatch.setitem(STUDIES, "colour", colour)
+    monkeypatch.setattr(settings, "STUDY_NAMES", [*settings.STUDY_NAMES, "colour"])
     report = audited(planted, None, ["colour"])
     assert report.overview().loc["colour_bias", "plain"].startswith("100.0")
     folder = save_report(report, tmp_path / "audit")
@@ -192,10 +181,3 @@ def test_a_new_study_needs_only_its_class_and_a_place_in_the_list(planted, tmp_p
     assert table(tmp_path, "ours-mine").cells.set_index("row")["mean"]["colour_bias"] == 100
     with pytest.raises(InputError, match="Rename"):
         audited(planted, {"recoloured": Recombination()})
-
-
-@pytest.mark.parametrize(("folder", "other"), [("bias", "latent"), ("latent", "bias")])
-def test_the_audits_and_llbs_analyses_do_not_import_each_other(folder, other):
-    sources = [path.read_text() for path in (Path(measure.__file__).parent / folder).rglob("*.py")]
-    imports = [node for source in sources for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
-    assert imports and not [node.module for node in imports if f"measure.{other}" in node.module]

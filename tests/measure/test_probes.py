@@ -11,12 +11,12 @@ from torch import nn
 from nbsupport import InputError, Recombination, audit, load_classifier
 from nbsupport.cli.main import main
 from nbsupport.measure import audit_settings
-from nbsupport.measure.bias.on_grey import Place
-from nbsupport.measure.bias.studies.probes import mean_change
+from nbsupport.measure.bias.pictures import Place
+from nbsupport.measure.bias.studies import mean_change
 from nbsupport.measure.intervals import summary
 from nbsupport.models.checkpoints import save_checkpoint
+from nbsupport.show.biases import centre_probe_grids, size_probe_curves
 from nbsupport.show.meanings import meaning
-from nbsupport.show.probes import centre_probe_grids, size_probe_curves
 
 PROBES = ["centre_probe", "size_probe"]
 PLANTED = {
@@ -43,7 +43,7 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="module")
 def report(planted):
     models = {name: small(Doubter(**biases)) for name, biases in PLANTED.items()}
-    return audit(models, planted, ["background", *PROBES], resamples=300)
+    return audit(models, planted, PROBES, resamples=300)
 
 
 def signs(report, measure):
@@ -52,12 +52,13 @@ def signs(report, measure):
     return np.sign(rows.value[(rows.low > 0) | (rows.high < 0)]).to_dict()
 
 
-def test_each_probe_finds_its_own_bias_and_no_other(report):
+def test_each_probe_finds_its_own_bias_and_no_other(report, planted):
     print(report.overview(["centre_probe_bias", "size_probe_bias", "size_probe_peak"]).T.to_string())
     assert signs(report, "centre_probe_bias") == {"mild centre": 1, "strong centre": 1, "border": -1}
     assert signs(report, "size_probe_bias") == {"mild size": 1, "strong size": 1}
     assert {"one size"} <= set(signs(report, "size_probe_peak")) <= {"one size", "mild size", "strong size"}
-    assert signs(report, "background_gap")["background"] == 1
+    with_a_shortcut = audit({"it": small(Doubter(**PLANTED["background"]))}, planted, ["background"], resamples=300)
+    assert signs(with_a_shortcut, "background_gap") == {"it": 1}
 
 
 @pytest.mark.parametrize("kind", ["centre", "size"])

@@ -1,13 +1,13 @@
 """Which of an audit's scores a run keeps, and what each score of a run was measured on."""
 
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.bias.studies.study import Benchmark, Measure, Study
+from nbsupport.measure.bias.studies import STUDIES, Measure, Study
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.runs.records import Run, add_scores
 from nbsupport.store import SceneStore
@@ -76,14 +76,14 @@ def keep_audit(report: Report, model: str, run: Run) -> None:
     cutouts = len(report.store.with_cutouts())
     bases = {}
     name_is_taken = []
-    for study in report.studies:
-        for measure in study.measures():
+    for name, study in report.studies.items():
+        for measure in study.measures:
             basis = _basis(report, model, study, measure, run)
             if measure.name not in standing:
                 bases[measure.name] = basis
             elif measure.condition_digest and not condition_digest(standing[measure.name]):
                 name_is_taken.append(measure.name)
-            elif _replaces(basis, standing[measure.name], study, cutouts):
+            elif _replaces(basis, standing[measure.name], name, cutouts):
                 bases[measure.name] = basis
 
     notes = {}
@@ -110,20 +110,20 @@ def keep_audit(report: Report, model: str, run: Run) -> None:
         )
 
 
-def _replaces(new: Basis, earlier: Basis | None, study: Study, cutouts: int) -> bool:
+def _replaces(new: Basis, earlier: Basis | None, study: str, cutouts: int) -> bool:
     """Returns whether a new score takes the place of an earlier one. ``cutouts`` is how many the store has."""
     if earlier is None:  # it is taken to be from a default audit, and a benchmark is always scored whole
-        default_photos = replace(study, settings=AuditSettings()).photos(cutouts)
-        return isinstance(study, Benchmark) or new.photos >= default_photos
+        default = STUDIES[study](AuditSettings()) if study in STUDIES else Study({}, [])
+        return bool(default.parts) or new.photos >= min(default.max_photos or cutouts, cutouts)
     if condition_digest(new) != condition_digest(earlier):  # the earlier score measured something else
         return True
     return (new.photos, new.draws) >= (earlier.photos, earlier.draws)
 
 
 def _basis(report: Report, model: str, study: Study, measure: Measure, run: Run) -> Basis:
-    if isinstance(study, Benchmark):
+    if study.parts:
         rows = report.predictions
-        is_scored = (rows.model == model) & rows.condition.isin(study.condition_names)
+        is_scored = (rows.model == model) & rows.condition.isin(study.parts)
         return Basis(photos=int(is_scored.sum()))
 
     defaults = AuditSettings()
@@ -133,7 +133,7 @@ def _basis(report: Report, model: str, study: Study, measure: Measure, run: Run)
             changed[name] = getattr(report.settings, name)
     if measure.condition_digest:
         changed["condition"] = measure.condition_digest
-    conditions = [report.conditions[name] for name in study.conditions()]
+    conditions = [report.conditions[name] for name in study.conditions]
     store_from_run = os.path.relpath(report.store.path.resolve(), run.folder.resolve())
     return Basis(
         photos=len(conditions[0].scenes),

@@ -1,33 +1,43 @@
-"""What an audit found: every image's result, and the measures and intervals that follow from them."""
+"""What an audit found: every image's result, the measures and intervals that follow, and the folder that keeps them."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+import hashlib
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from nbsupport.measure.bias import per_image
-from nbsupport.measure.bias.audit_files import save_audit
-from nbsupport.measure.bias.conditions import Composites
-from nbsupport.measure.bias.passes import Results
-from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.bias.studies.background import Background
-from nbsupport.measure.bias.studies.focus import EXPLAINED
-from nbsupport.measure.bias.studies.own_conditions import OwnConditions
-from nbsupport.measure.bias.studies.study import Answers, Measure, Study
+from nbsupport.measure.bias.answers import Arrays
+from nbsupport.measure.bias.pictures import Composites
+from nbsupport.measure.bias.settings import STUDY_NAMES, AuditSettings
+from nbsupport.measure.bias.studies import EXPLAINED, Answers, Measure, Study, class_gaps, swap_table
 from nbsupport.measure.bias.verdicts import Verdict, save_verdicts
 from nbsupport.measure.intervals import Estimate, summary
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.plumbing.errors import InputError, unknown_name
-from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.files import PathLike, atomic, digest, read_document, write_document
+from nbsupport.plumbing.tables import write_table
+from nbsupport.runs.records import versions
 from nbsupport.store import SceneStore
 
+VERSION = 2  # of audit.json
+NAME = "audit.json"
+PAGE = "report.html"
 _SIGNIFICANT = 0.05
 _CLEAR_OF_CHANCE = 0.1
+_EXAMPLES = 6
+
+
+def example_scenes(scenes: np.ndarray) -> np.ndarray:
+    """Returns a few evenly spread scenes of the focus study, whose maps are kept to be shown."""
+    return scenes[sorted({int((example + 0.5) * len(scenes) / _EXAMPLES) for example in range(_EXAMPLES)})]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +61,16 @@ class Report:
     settings: AuditSettings
     predictions: pd.DataFrame  # a row per model, condition, photo and draw
     focus: pd.DataFrame  # a row per model, method and photo
-    studies: Sequence[Study]  # those that were run, with the benchmarks and the user's conditions
+    studies: dict[str, Study]  # those that were run, with the benchmarks, the user's conditions and the groups
     conditions: dict[str, Composites]  # those that were made from the store, by name
     preprocessing: dict[str, Preprocessing]  # by model
-    cam_layers: dict[str, str] = field(default_factory=dict)  # model -> the layer that Grad-CAM read
-    trained_on: dict[str, int] = field(default_factory=dict)  # model -> its training photos in the store, all left out
-    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by model, if the background study was run
-    _attributions: dict[str, Results] = field(default_factory=dict)  # by model
+    cam_layers: dict[str, str]  # model -> the layer that Grad-CAM read
+    trained_on: dict[str, int]  # model -> its training photos in the store, all left out
+    verdicts: dict[str, Verdict]  # by model, if the background study was run
+    examples: dict[str, Arrays]  # by model: the answers and maps behind focus_examples
 
     def __repr__(self) -> str:
-        return f"Report({', '.join(self.models)}: {', '.join(study.name for study in self.studies)})"
+        return f"Report({', '.join(self.models)}: {', '.join(self.studies)})"
 
     @property
     def models(self) -> list[str]:
@@ -68,10 +78,10 @@ class Report:
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
-        """How each measure is to be read, by its name."""
+        """How each measure is to be read, by its name. Where two studies give the same one, the first is taken."""
         measures: dict[str, Measure] = {}
-        for study in self.studies:
-            for measure in study.measures():
+        for study in self.studies.values():
+            for measure in study.measures:
                 measures.setdefault(measure.name, measure)
         return measures
 
@@ -80,9 +90,9 @@ class Report:
         """A row per model and measure: ``value``, its 95% interval from ``low`` to ``high``, and a ``note``."""
         rows = []
         for model in self.models:
-            notes = self._notes(model)
-            for measure, estimate in self._estimates[model].items():
-                rows.append({"model": model, "measure": measure, **summary(estimate), "note": notes[measure]})
+            for measure, (estimate, note) in self._results[model].items():
+                notes = "; ".join(filter(None, [self.near_chance(model, measure), note]))
+                rows.append({"model": model, "measure": measure, **summary(estimate), "note": notes})
         return pd.DataFrame(rows)
 
     def scores(self, model: str) -> pd.DataFrame:
@@ -105,9 +115,9 @@ class Report:
         self._check_model(model)
         self._check_model(baseline)
         rows = []
-        for measure, estimate in self._estimates[model].items():
+        for measure, (estimate, _) in self._results[model].items():
             if not self.measures[measure].describes_chance:
-                difference = estimate - self._estimates[baseline][measure]
+                difference = estimate - self._results[baseline][measure][0]
                 rows.append({"model": model, "baseline": baseline, "measure": measure, **summary(difference)})
         return pd.DataFrame(rows)
 
@@ -120,7 +130,7 @@ class Report:
         if divisor is None:
             return ""
         chance = 1 / max(len(self.store.classes), 2)
-        accuracy = summary(self._estimates[model][divisor])
+        accuracy = summary(self._results[model][divisor][0])
         if accuracy["low"] >= chance + _CLEAR_OF_CHANCE:
             return ""
         value = f"{accuracy['value']:.0%} and may be {accuracy['low']:.0%}"
@@ -137,8 +147,7 @@ class Report:
 
     def verdict(self, model: str) -> Verdict:
         """Returns whether the model relies on the background, with the evidence for each class."""
-        self.require("background")
-        self._check_model(model)
+        self.require("background", model)
         return self.verdicts[model]
 
     def has_shortcut(self, model: str) -> bool:
@@ -151,15 +160,13 @@ class Report:
 
     def swaps(self, model: str) -> pd.DataFrame:
         """Returns a row per cut-out and draw, with the answers ``on_own``, ``on_other`` and ``alone``."""
-        self.require("background")
-        self._check_model(model)
-        return Background(self.settings).swaps(self._answers(model))
+        self.require("background", model)
+        return swap_table(self.predictions[self.predictions.model == model], self.settings)
 
     def leaning_classes(self, model: str) -> pd.DataFrame:
         """Returns a row per class. Those that lose most on other classes' backgrounds come first."""
-        self.require("background")
-        self._check_model(model)
-        return Background(self.settings).class_gaps(self._answers(model))
+        self.require("background", model)
+        return class_gaps(self._answers(model, self.studies["background"]))
 
     def picture(self, model: str, condition: str, key: str, draw: int = 0) -> tuple[Tensor, Tensor]:
         """Returns what a row of ``predictions`` showed the model, uint8 [3, S, S], and the object's mask, [S, S]."""
@@ -178,30 +185,31 @@ class Report:
 
     def focus_examples(self, model: str) -> list[FocusExample]:
         """Returns up to six pictures of the focus study, evenly spread over it, with the model's maps of them."""
-        self.require("focus")
-        self._check_model(model)
-        results = self._attributions[model]
-        scenes = self.conditions[EXPLAINED].scenes
+        self.require("focus", model)
+        found = self.examples[model]
+        methods = dict.fromkeys(self.settings.methods)
         examples = []
-        for place, number in enumerate(per_image.examples(len(scenes))):
-            scene = self.store[int(scenes[number])]
+        for row, index in enumerate(example_scenes(self.conditions[EXPLAINED].scenes).tolist()):
+            scene = self.store[index]
             image, mask = self.picture(model, EXPLAINED, scene.key)
             example = FocusExample(
                 key=scene.key,
                 class_name=self.store.classes[scene.label],
                 image=image,
                 mask=mask,
-                output=int(results["prediction"][number]),
-                importance={method: results[f"map_{method}"][place] for method in self.settings.methods},
-                focus={method: float(results[f"focus_{method}"][number]) for method in self.settings.methods},
+                output=int(found["prediction"][row]),
+                importance=dict(zip(methods, torch.from_numpy(found["maps"][row]), strict=True)),
+                focus=dict(zip(methods, found["focus"][row].tolist(), strict=True)),
             )
             examples.append(example)
         return examples
 
-    def require(self, study: str) -> None:
-        """Raises an error that says how to get the study, unless the report has it."""
+    def require(self, study: str, model: str | None = None) -> None:
+        """Raises an error that says how to get the study, unless the report has it, and has the model."""
         if study not in self.settings.studies:
             raise InputError(f"This report has no {study} study. Add {study!r} to studies.")
+        if model is not None:
+            self._check_model(model)
 
     def save(self, folder: PathLike) -> Path:
         """Writes the tables as CSV and how they were made as JSON, and returns the folder.
@@ -219,13 +227,13 @@ class Report:
             "settings": asdict(self.settings),
             "cam_layers": self.cam_layers,
             "models": self.models,
-            "trained_on": {model: int(count) for model, count in self.trained_on.items() if count},
+            "trained_on": self.trained_on,
         }
-        for study in self.studies:
-            if isinstance(study, OwnConditions):
-                about["conditions"] = study.digests
+        if own := self.studies.get("own_conditions"):
+            names = [name for name in own.conditions if name != "all"]
+            about["conditions"] = {name: self.measures[f"drop_{name}"].condition_digest for name in names}
         folder = Path(folder).expanduser()
-        save_audit(folder, tables, about)
+        _save_audit(folder, tables, about)
         if self.verdicts:
             save_verdicts(self.verdicts, folder)
         return folder
@@ -234,31 +242,22 @@ class Report:
         if model not in self.models:
             raise unknown_name("model", model, self.models)
 
-    def _answers(self, model: str) -> Answers:
-        return Answers(self.predictions[self.predictions.model == model], self.focus[self.focus.model == model])
+    def _answers(self, model: str, study: Study) -> Answers:
+        rows = self.predictions
+        rows = rows[(rows.model == model) & rows.condition.isin([*study.conditions, *study.parts])]
+        return Answers(rows, self.focus[self.focus.model == model], self.settings.resamples)
 
     @cached_property
-    def _estimates(self) -> dict[str, dict[str, Estimate]]:
-        """Each model's estimate of each measure. Where two studies give the same measure, the first one's is taken."""
-        estimates: dict[str, dict[str, Estimate]] = {}
+    def _results(self) -> dict[str, dict[str, tuple[Estimate, str]]]:
+        """Each model's estimate of each measure, with the study's note on it."""
+        results: dict[str, dict[str, tuple[Estimate, str]]] = {model: {} for model in self.models}
         for model in self.models:
-            answers = self._answers(model)
-            estimates[model] = {}
-            for study in self.studies:
-                for measure, estimate in study.estimates(answers).items():
-                    estimates[model].setdefault(measure, estimate)
-        return estimates
-
-    def _notes(self, model: str) -> dict[str, str]:
-        """Returns what a reader must know about each of a model's measures. For most, that is nothing."""
-        answers = self._answers(model)
-        notes: dict[str, str] = {}
-        for study in self.studies:
-            notes_of_study = study.notes(answers)
-            for measure in study.measures():
-                parts = [self.near_chance(model, measure.name), notes_of_study.get(measure.name)]
-                notes.setdefault(measure.name, "; ".join(part for part in parts if part))
-        return notes
+            for study in self.studies.values():
+                answers = self._answers(model, study)
+                for measure in study.measures:
+                    note = measure.note(answers) if measure.note else ""
+                    results[model].setdefault(measure.name, (measure.estimate(answers), note))
+        return results
 
 
 def _as_text(measure: Measure, score: pd.Series) -> str:
@@ -275,3 +274,42 @@ def _as_text(measure: Measure, score: pd.Series) -> str:
     if measure.describes_chance and score.low == score.high:
         return f"{value} (shuffles agree)"
     return f"{value} ({low} to {high})"
+
+
+def _save_audit(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> None:
+    """Writes the tables that have rows, and ``about`` beside them, once any other audit in the folder is safe."""
+    tables = {name: table for name, table in tables.items() if len(table)}
+    contents = {name: int(pd.util.hash_pandas_object(table).sum()) for name, table in tables.items()}
+    checksum = digest([about, contents])
+    try:
+        is_the_same = read_document(folder / NAME, "audit", VERSION).get("checksum") == checksum  # format 1 has none
+    except InputError:  # it is missing or damaged
+        is_the_same = False
+    if not is_the_same:
+        _keep_earlier(folder)
+    # This comes first, so that a save that was stopped halfway is not taken for another audit.
+    write_document(folder / NAME, "audit", VERSION, {**about, "checksum": checksum, "versions": versions()})
+    for name, table in tables.items():
+        write_table(folder / f"{name}.csv", table)
+
+
+def _keep_earlier(folder: Path) -> None:
+    """Moves the files that have an audit's names to a folder that is named after their content, and says so."""
+    figures = ["conditions", *STUDY_NAMES, "own_conditions", "groups", "leaning-[0-9]*", "attribution-[0-9]*"]
+    patterns = [f"{name}.csv" for name in ("table", "predictions", "focus", "differences", "classes")]
+    patterns += [*(f"figures/{name}.png" for name in figures), PAGE, "verdict.json", NAME]
+    files = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+    if not files:
+        return
+    try:
+        checksums = [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
+        earlier = folder / "earlier" / digest(checksums)[:8]
+        for path in files:
+            with atomic(earlier / path.relative_to(folder)) as temporary:
+                shutil.copy2(path, temporary)
+        if (folder / NAME).exists():  # without it these are the user's own files, which stay unless they are replaced
+            for path in files:
+                path.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot set aside the earlier audit in {folder}: {error}. Nothing of it is lost.") from error
+    print(f"The earlier audit in {folder} is kept in {earlier}")

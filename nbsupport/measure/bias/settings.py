@@ -1,19 +1,24 @@
-"""What an audit measures, and how."""
+"""What an audit measures, and how. This file loads without PyTorch, so that a dry run can check the settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
-from nbsupport.plumbing.checks import Checked, Count, Draws, Natural, Share, SizeFactor
+from nbsupport.plumbing.checks import Checked, Count, Draws, Natural, Share, SizeFactor, with_changes
+from nbsupport.plumbing.errors import unknown_name
+from nbsupport.recombine import Recombination
 
+ALL_STUDIES = ("background", "focus", "centre", "size")  # all of the paper's
+STUDY_NAMES = (*ALL_STUDIES, "centre_probe", "size_probe")  # these run only if they are named
 Method = Literal["grad_cam", "grad_cam_pp", "integrated_gradients"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(Checked):
-    """``audit_settings`` builds these, and checks the names of the ``studies`` against those that exist."""
+    """:func:`audit_settings` builds these."""
 
     studies: tuple[str, ...] = ()
     max_photos: Count | None = None  # cut-outs, spread evenly over the classes
@@ -31,9 +36,24 @@ class AuditSettings(Checked):
 
     @property
     def factors(self) -> list[float]:
-        """Returns the size factors in rising order. Sizes are read relative to 1, so that is always among them."""
+        """The size factors in rising order. Sizes are read relative to 1, so that is always among them."""
         return sorted({*self.size_factors, 1.0})
 
     @property
     def smallest_factor(self) -> float:
         return self.factors[0]
+
+    @property
+    def base(self) -> Recombination:
+        """The condition ``all``. One that differs from it in one setting shares every other random draw with it."""
+        return Recombination(originals=0, order=self.order)
+
+
+def audit_settings(studies: Sequence[str] = ALL_STUDIES, **changes: Any) -> AuditSettings:
+    """Returns the checked settings that :func:`audit` makes of the same arguments. It reads no file."""
+    changes["studies"] = [studies] if isinstance(studies, str) else studies
+    settings = with_changes(AuditSettings(), changes)
+    for name in settings.studies:
+        if name not in STUDY_NAMES:
+            raise unknown_name("study", name, STUDY_NAMES)
+    return settings
