@@ -1,8 +1,10 @@
-"""Settings to plan to pixels, and the data set."""
+"""ForAug's recombination. Read ``settings``, ``plan``, ``planner``, ``render`` and ``dataset``, in that order.
+
+``resample`` and ``compiled_steps`` make the renderer fast, and the ``gpu_`` files do its work on a GPU.
+"""
 
 from nbsupport.recombine.dataset import RecombinedDataset
 from nbsupport.recombine.plan import Paste, Plan
-from nbsupport.recombine.settings import Recombination
-from nbsupport.recombine.studies import get_studies
+from nbsupport.recombine.settings import Recombination, get_studies
 
 __all__ = ["Paste", "Plan", "Recombination", "RecombinedDataset", "get_studies"]

@@ -1,4 +1,4 @@
-"""The three steps of ``opencv_steps``, compiled by Numba. The filters are the same, and the rounding is not.
+"""The steps ``picture``, ``faded`` and ``blend`` of ``resample``, compiled by Numba. Only the rounding differs.
 
 OpenCV filters every source pixel in floats, and then picks among them. Here only the output's pixels are worked out,
 in 16 bits. The one loop mixes whole rows, which a CPU does many pixels at a time; columns are turned into rows.
@@ -11,26 +11,23 @@ import numpy as np
 from numba import njit
 
 from nbsupport.plumbing.kernels import compiled
-from nbsupport.recombine import opencv_steps
-from nbsupport.recombine.placement import Span, decoded
-from nbsupport.recombine.resample import UNFILTERED, Axis, low_pass, needed
-from nbsupport.store.scenes import SceneStore
+from nbsupport.recombine import resample
+from nbsupport.recombine.resample import UNFILTERED, Axis, Span, low_pass, needed
 
 _ONE = 128  # a weight of 1
 _LIFT = 64  # levels by which a sum is raised meanwhile, since a cubic's can be negative
 _NARROWEST_FADE = 0.6  # a sigma, in the mask's pixels or the output's, that a kernel can still draw
 
 
-def picture(store: SceneStore, name: str, scene: int, x: Axis, y: Axis) -> np.ndarray:
-    """Returns one of a scene's pictures at these output pixels."""
-    source, x, y = decoded(store, name, scene, x, y)
+def picture(source: np.ndarray, x: Axis, y: Axis) -> np.ndarray:
+    """Returns uint8 [3, y.pixels, x.pixels] of a source [H, W, 3]."""
     return _resample(source, x, y, low_pass(x, UNFILTERED), low_pass(y, UNFILTERED))
 
 
 def faded(shape: np.ndarray, across: Span, down: Span) -> np.ndarray:
     """Returns a cut-out's ``shape`` at its visible output pixels, with the edge faded inward."""
     if min(span.sigma * min(span.alpha.step, 1) for span in (across, down)) < _NARROWEST_FADE:
-        return opencv_steps.faded(shape, across, down)
+        return resample.faded(shape, across, down)
     framed = cv2.copyMakeBorder(shape, 1, 1, 1, 1, cv2.BORDER_CONSTANT)  # so that the edge that repeats is zero
     x, y = across.sharp.moved(1), down.sharp.moved(1)
     (blurred,) = _resample(framed[..., None], x, y, _gaussian(across), _gaussian(down))

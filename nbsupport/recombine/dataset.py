@@ -5,22 +5,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.checks import Count, Natural, checked
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.seeds import seeded
-from nbsupport.recombine.crops import Crop, Framing
-from nbsupport.recombine.ideas import changed_cutout
-from nbsupport.recombine.plan import Key, Plan
-from nbsupport.recombine.planner import Planner, RandomNumbers, random_numbers
+from nbsupport.recombine.plan import Crop, Framing, Key, Plan
+from nbsupport.recombine.planner import Planner, RandomNumbers, generator_for, random_numbers
 from nbsupport.recombine.render import render, steps_for
 from nbsupport.recombine.settings import Recombination
 from nbsupport.store.scenes import SceneStore
+
+Request = tuple[int, int, int]  # index, draw, epoch
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class RecombinedDataset(Dataset):
     is, needs the number of ``epochs``. ``crop`` is ``random_resized`` or ``simple`` (both with a random flip), or for
     evaluation ``centre`` or ``whole``. With a crop for training, reading an epoch over and over is refused.
     ``transform`` gets the uint8 tensor, with PyTorch's, NumPy's and Python's generators seeded for that sample.
-    With mixed labels, the label is a vector of class weights. ``scenes`` has each sample's index in the store.
+    With mixed labels, the label is a vector of class weights. ``scenes`` has each sample's index in the store, and
+    ``left_out`` goes to :meth:`leave_out`.
     """
 
     compiled = True  # whether large samples are rendered by the compiled steps
@@ -58,6 +59,7 @@ class RecombinedDataset(Dataset):
         epochs: int | None = None,
         seed: int = 0,
         transform: Callable[[Tensor], Any] | None = None,
+        left_out: np.ndarray | None = None,
     ) -> None:
         store.check_finished()
         self.store = store
@@ -68,14 +70,12 @@ class RecombinedDataset(Dataset):
         self.seed = checked("seed", seed, Natural)
         self._framing = Framing(size, crop, crop_fraction, flip)
         steps_for(self._framing.size, self.compiled)  # loaded now, or each worker of each loader would have to
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
-        self._reads = torch.zeros((), dtype=torch.int64).share_memory_()  # of all workers, since set_epoch
-        self._has_epoch = torch.zeros((), dtype=torch.bool).share_memory_()
-        self.leave_out(np.empty(0, int))
+        self._epoch = torch.tensor(-1).share_memory_()  # until it is set
+        self._reads = torch.tensor(0).share_memory_()  # of all workers, since set_epoch
+        self.leave_out(np.empty(0, int) if left_out is None else left_out)
 
     def leave_out(self, scenes: np.ndarray) -> None:
         """From now on the scenes with these indices, and no others, give neither a sample nor a background."""
-        self._left_out = scenes
         self._planner = Planner(self.store, self.recombination, self._framing, self.epochs or 1, scenes)
         used = np.ones(len(self.store), bool)
         if self.recombination.misses == "drop":
@@ -89,43 +89,17 @@ class RecombinedDataset(Dataset):
         return len(self.scenes)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker cannot import what a notebook's cell has defined, so the settings travel with their code."""
-        return {**vars(self), "recombination": cloudpickle.dumps(self.recombination), "_planner": None}
+        return {**vars(self), "recombination": None}  # the planner knows how to pickle it
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.recombination = cloudpickle.loads(state["recombination"])
-        self.leave_out(self._left_out)
-        for shared in (self._epoch, self._reads, self._has_epoch):
-            shared.share_memory_()  # a copy's workers must follow the copy's epoch
+        vars(self).update(state, recombination=state["_planner"].settings)
+        self._epoch.share_memory_()  # a copy's workers must follow the copy's epoch
+        self._reads.share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
         self._check_schedule()
         self._epoch.fill_(checked("epoch", epoch, Natural))
         self._reads.zero_()
-        self._has_epoch.fill_(True)
-
-    def _check_schedule(self) -> None:
-        """Refuses a schedule without a length. Only its first epoch is the same for any length."""
-        originals = self.recombination.originals
-        if self.epochs is None and isinstance(originals, str):
-            raise InputError(
-                f"The share of untouched photos follows the schedule {originals!r}, which needs the length of the "
-                "training. Give RecombinedDataset epochs=, or a fixed share such as Recombination(originals=0.33)."
-            )
-
-    def _count_read(self) -> None:
-        """Refuses a training loop that reads one epoch over and over, and so shows the same pictures in each pass."""
-        self._reads += 1
-        passes = int(self._reads) / len(self)
-        # The half leaves room for a look at some batches. An epoch that was set may also be read again, to score it.
-        most_passes = 2.5 if self._has_epoch else 1.5
-        is_last_epoch = int(self._epoch) + 1 >= (self.epochs or math.inf)
-        if passes > most_passes and self._framing.training and not is_last_epoch:
-            raise InputError(
-                f"Epoch {int(self._epoch)} of this RecombinedDataset is read again, with the same pictures. Call its "
-                "set_epoch(epoch) before each pass. To evaluate on fixed pictures, give it crop='centre'."
-            )
 
     def plan(self, index: int, draw: int = 0, epoch: int | None = None) -> Plan:
         """Returns what the sample will be, without decoding anything. ``draw`` tells repeats within an epoch apart."""
@@ -156,16 +130,15 @@ class RecombinedDataset(Dataset):
         return sample.image, target
 
     def _key(self, index: int, draw: int, epoch: int | None) -> Key:
-        epoch = int(self._epoch) if epoch is None else epoch
+        epoch = max(int(self._epoch), 0) if epoch is None else epoch
         if epoch > 0:
             self._check_schedule()
         return self.seed, epoch, self.scenes.item(int(index)), draw
 
     def _sample(self, key: Key, with_mask: bool) -> Sample:
         plan = self._planner.plan(key)
-        rgba = None
-        if self.recombination.edit_cutout is not None and plan.paste:
-            rgba = changed_cutout(self.recombination.edit_cutout, self.store, plan.scene, key)
+        edit = self.recombination.edit_cutout
+        rgba = self._edited_cutout(edit, plan.scene, key) if edit is not None and plan.paste else None
         pixels, mask = render(self.store, plan, with_mask, rgba, self.compiled)
 
         image = torch.from_numpy(pixels)
@@ -181,3 +154,38 @@ class RecombinedDataset(Dataset):
             visible_share = float(mask.mean())
             weights = {object_label: visible_share, background_label: 1 - visible_share}
         return Sample(image, label, None if mask is None else torch.from_numpy(mask), weights, plan)
+
+    def _edited_cutout(self, edit: Callable[..., Any], scene: int, key: Key) -> np.ndarray:
+        """Returns what the user's function makes of a scene's cut-out: uint8 [h, w, 4]."""
+        with generator_for("edit_cutout", key) as rng:
+            result = edit(np.array(self.store[scene].cutout), rng)
+        rgba = np.asarray(result)
+        if rgba.dtype != np.uint8 or rgba.ndim != 3 or rgba.shape[2] != 4:
+            given = "None" if result is None else f"{rgba.dtype} {list(rgba.shape)}"
+            raise InputError(
+                f"edit_cutout ({function_name(edit)}) must return uint8 [height, width, 4], with alpha last, "
+                f"but gave {given} for {self.store[scene].key}."
+            )
+        return rgba
+
+    def _check_schedule(self) -> None:
+        """Refuses a schedule without a length. Only its first epoch is the same for any length."""
+        originals = self.recombination.originals
+        if self.epochs is None and isinstance(originals, str):
+            raise InputError(
+                f"The share of untouched photos follows the schedule {originals!r}, which needs the length of the "
+                "training. Give RecombinedDataset epochs=, or a fixed share such as Recombination(originals=0.33)."
+            )
+
+    def _count_read(self) -> None:
+        """Refuses a training loop that reads one epoch over and over, and so shows the same pictures in each pass."""
+        self._reads += 1
+        epoch = max(int(self._epoch), 0)
+        # The half leaves room for a look at some batches. An epoch that was set may also be read again, to score it.
+        most_passes = 2.5 if int(self._epoch) >= 0 else 1.5
+        is_last_epoch = epoch + 1 >= (self.epochs or math.inf)
+        if int(self._reads) / len(self) > most_passes and self._framing.training and not is_last_epoch:
+            raise InputError(
+                f"Epoch {epoch} of this RecombinedDataset is read again, with the same pictures. Call its "
+                "set_epoch(epoch) before each pass. To evaluate on fixed pictures, give it crop='centre'."
+            )

@@ -1,4 +1,4 @@
-"""The one filter that originals, backgrounds, cut-outs and masks all go through, and resampling by OpenCV.
+"""The one filter that photos, cut-outs and masks all go through, and the renderer's three steps in OpenCV.
 
 OpenCV's affine warp is fast and exact to a fraction of a pixel, but aliases when it shrinks. So the part that is
 needed is first low-pass filtered with the kernel that Pillow's bicubic resize would use.
@@ -31,6 +31,25 @@ class Axis(NamedTuple):
 
     def moved(self, distance: float) -> "Axis":
         return Axis(self.start + distance, self.step, self.pixels)
+
+
+class Span(NamedTuple):
+    """Along one axis, where a pasted cut-out falls in the output."""
+
+    visible: slice  # the output pixels that it touches
+    colour: Axis  # those pixels, in the picture of the cut-out's colours
+    alpha: Axis  # the same in its mask, with room for the fade on each side
+    margin: int  # that room
+    sigma: float  # in output pixels
+
+    @property
+    def without_margin(self) -> slice:
+        return slice(self.margin, self.margin + self.colour.pixels)
+
+    @property
+    def sharp(self) -> Axis:
+        """The visible pixels in the mask, without that room."""
+        return Axis(self.alpha.start + self.margin * self.alpha.step, self.alpha.step, self.colour.pixels)
 
 
 def resample(source: np.ndarray, x: Axis, y: Axis, *, mask: bool = False) -> np.ndarray:
@@ -74,3 +93,28 @@ def _kernel(steps: int) -> np.ndarray:
     t = np.abs(np.arange(-reach, reach + 1)) / shrink
     weights = np.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((-0.5 * t + 2.5) * t - 4) * t + 2)
     return (weights / weights.sum()).astype(np.float32)
+
+
+def picture(source: np.ndarray, x: Axis, y: Axis) -> np.ndarray:
+    """Returns uint8 [3, y.pixels, x.pixels] of a source [H, W, 3]."""
+    planes = np.empty((3, y.pixels, x.pixels), np.uint8)
+    cv2.split(resample(source, x, y), list(planes))
+    return planes
+
+
+def faded(shape: np.ndarray, across: Span, down: Span) -> np.ndarray:
+    """Returns a cut-out's ``shape`` at its visible output pixels, with the edge faded inward."""
+    sharp = resample(shape, across.alpha, down.alpha, mask=True)
+    x_kernel = cv2.getGaussianKernel(2 * across.margin + 1, across.sigma, cv2.CV_32F)
+    y_kernel = cv2.getGaussianKernel(2 * down.margin + 1, down.sigma, cv2.CV_32F)
+    # The blur and 2a - 1 in one pass; uint8 clips the result at 0.
+    alpha = cv2.sepFilter2D(sharp, -1, 2 * x_kernel, y_kernel, delta=-255)
+    return alpha[down.without_margin, across.without_margin]
+
+
+def blend(image: np.ndarray, colour: np.ndarray, alpha: np.ndarray, left: int, top: int) -> None:
+    """Lays ``colour`` over ``image``, from that corner on."""
+    height, width = alpha.shape
+    clear = cv2.bitwise_not(alpha)
+    for behind, in_front in zip(image[:, top : top + height, left : left + width], colour, strict=True):
+        behind[:] = cv2.add(cv2.multiply(behind, clear, scale=1 / 255), cv2.multiply(in_front, alpha, scale=1 / 255))

@@ -1,15 +1,11 @@
-"""Recipes, the one training loop, evaluation, and LLB's token cache."""
+"""Training. Start at ``classifiers``: it hands ``samples`` and a recipe to ``fitting``, which runs the one ``loop``."""
 
-from nbsupport.recombine.studies import get_arms
-from nbsupport.train.backbones import prepare_backbone
-from nbsupport.train.branches import load_branches, new_branches
-from nbsupport.train.classifiers import train_classifier
-from nbsupport.train.execution import Execution
-from nbsupport.train.heads import scene_features, with_fitted_head
-from nbsupport.train.llb_training import train_llb
-from nbsupport.train.recipes import Recipe, get_recipe
+from nbsupport.recombine.settings import get_arms
+from nbsupport.train.branches import load_branches, new_branches, train_llb
+from nbsupport.train.classifiers import new_classifier, train_classifier, with_new_head
+from nbsupport.train.heads import prepare_backbone, scene_features, with_fitted_head
+from nbsupport.train.recipes import Execution, Recipe, get_recipe
 from nbsupport.train.samples import training_data
-from nbsupport.train.start_models import new_classifier, with_new_head
 
 __all__ = [
     "Execution",

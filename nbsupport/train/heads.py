@@ -1,28 +1,149 @@
-"""A new head on a frozen model: the features of a store's samples, and the model under a head fitted on them."""
+"""Linear heads on a frozen model: for a ViT before a branch is trained on it, and on the features of a store."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
+from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier
-from nbsupport.models.fast_passes import FastPasses
-from nbsupport.models.refitting import heads_of, with_head
-from nbsupport.models.trained_photos import joined
+from nbsupport.models.matching import find_outputs, match_outputs
+from nbsupport.models.refitting import heads_of, set_drop_path, with_head
+from nbsupport.models.tensor_files import read_tensors, write_tensors
+from nbsupport.models.trained_photos import as_numbers, joined
+from nbsupport.models.vit_conversion import as_timm_vit
+from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.checks import Draws, checked
-from nbsupport.plumbing.devices import pick_workers
+from nbsupport.plumbing.devices import pick_device, pick_workers
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.row_cache import Rows
 from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.store import SceneStore
-from nbsupport.train.photo_cache import Cache, Tensors, final_features
-from nbsupport.train.unseen import photos_of_scenes
+from nbsupport.train.classifiers import train_classifier
+from nbsupport.train.fitting import fit
+from nbsupport.train.loop import Learner
+from nbsupport.train.photo_cache import Batch, Cache, Tensors, feature_rows, final_features, infer
+from nbsupport.train.recipes import RECIPES, Execution, Recipe
+from nbsupport.train.samples import photos_of_scenes, row_samples
 
+Head = Literal["auto", "keep", "fit", "finetune"]
+VERSION = 1
+_HEAD = "head.safetensors"
+_HEAD_RECIPE = replace(RECIPES["small"], batch_size=256, learning_rate=3e-3, weight_decay=1e-4, label_smoothing=0)
 _NEVER = -1e4  # the logit of a class that has no training photo
+
+
+def prepare_backbone(
+    model: Classifier,
+    photos: Photos,
+    output_dir: PathLike,
+    *,
+    head: Head = "auto",
+    finetuning: Recipe | None = None,
+    validation: Photos | None = None,
+    seed: int = 0,
+    execution: Execution | None = None,
+    force: bool = False,
+) -> Classifier:
+    """Returns the ViT with one output per class of ``photos``, in their order.
+
+    ``keep`` takes these from the model's own head; ``fit`` trains a linear head on its frozen features; ``finetune``
+    trains all of it with the recipe ``finetuning``. ``auto`` keeps the head if it knows every class, and else fits one.
+    """
+    head = checked("head", head, Head)
+    execution = execution or Execution()
+    backbone = as_timm_vit(model)
+    out = Path(output_dir)
+    if head == "keep" or (head == "auto" and None not in find_outputs(photos.classes, backbone.classes)):
+        model.check_trained()
+        return _keep_outputs(backbone, photos.classes, model.source["name"])
+    if head != "finetune":
+        weights = _fit_head(backbone, photos, out, seed, execution, force)
+        fitted = with_head(backbone, photos.classes, [weights])
+        fitted.trained_on = joined(backbone.trained_on, as_numbers(photos.checksums()))
+        return fitted
+    if finetuning is None or validation is None:
+        raise InputError("head='finetune' needs a recipe as finetuning=, and validation= photos.")
+    width: Any = backbone.network.head_hidden_size
+    zeros = {"weight": torch.zeros(len(photos.classes), width), "bias": torch.zeros(len(photos.classes))}
+    start = with_head(backbone, photos.classes, [zeros]).requires_grad_(True)
+    set_drop_path(start, finetuning.drop_path)
+    recipe = replace(finetuning, size=start.preprocessing.size)
+    folder = out / "runs" / f"finetuned-seed{seed}"
+    run = train_classifier(start, photos, validation, None, recipe, folder, seed=seed, execution=execution, force=force)
+    return load_classifier(run.folder)
+
+
+def _keep_outputs(backbone: Classifier, classes: list[str], model_name: str) -> Classifier:
+    outputs = match_outputs(classes, backbone.classes, model_name)
+    if outputs == list(range(len(backbone.classes))):
+        return backbone.changed(classes)
+    kept = []
+    for head in heads_of(backbone.network):
+        kept.append({name: tensor[outputs] for name, tensor in head.state_dict().items()})
+    return with_head(backbone, classes, kept)
+
+
+def _fit_head(backbone: Classifier, photos: Photos, out: Path, seed: int, execution: Execution, force: bool) -> Tensors:
+    """Returns the weights of a linear head, from a run on the backbone's cached features."""
+    device = pick_device(execution.device)
+    original_device = backbone.device
+    cache = Cache(out / "cache", workers=execution.workers, processes=execution.processes)
+    rows = feature_rows(backbone.to(device), photos, cache)
+    backbone.to(original_device)
+    samples = row_samples(rows, ["features"], photos)
+    head = _LinearHead(rows, photos.classes, device)
+    recipe = _HEAD_RECIPE.lasting(max(300, 10 * samples.count // _HEAD_RECIPE.batch_size), samples.count)
+    run = fit(
+        head,
+        samples,
+        head.evaluate,
+        replace(recipe, epochs=min(recipe.epochs, 100), batch_size=min(recipe.batch_size, samples.count)),
+        seed,
+        out / "runs" / f"head-seed{seed}",
+        replace(execution, compile=False, processes=1, nodes=1, renderer="cpu"),
+        parts={"features": backbone},
+        settings={"features": backbone.source["name"]},
+        trained_on=samples.photos,
+        force=force,
+    )
+    return head.read(run.folder / _HEAD)
+
+
+class _LinearHead(Learner):
+    def __init__(self, rows: Rows, classes: list[str], device: torch.device) -> None:
+        super().__init__()
+        self.rows, self.classes = rows, classes
+        self.files = [_HEAD]
+        self.weight = nn.Parameter(torch.zeros(len(classes), rows["features"].shape[1], device=device))
+        self.bias = nn.Parameter(torch.zeros(len(classes), device=device))
+
+    def prepare(self, inputs: Tensor, labels: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor]:
+        return inputs[:, 0], labels
+
+    def forward(self, features: Tensor, labels: Tensor) -> Tensors:
+        return {"loss": F.cross_entropy(F.linear(features, self.weight, self.bias).float(), labels)}
+
+    @torch.no_grad()
+    def evaluate(self) -> dict[str, float]:
+        guesses = []
+        for piece in self.rows.pieces():
+            features = torch.tensor(self.rows["features"][piece], device=self.weight.device)
+            guesses.append(F.linear(features, self.weight, self.bias).argmax(1).cpu())
+        return {"training_accuracy": float((torch.cat(guesses).numpy() == self.rows["label"]).mean())}
+
+    def save(self, folder: Path, about: dict[str, Any]) -> None:
+        write_tensors(folder / _HEAD, "head", VERSION, self.state_dict(), {"classes": self.classes})
+
+    def read(self, path: Path) -> Tensors:
+        return read_tensors(path, "head", VERSION)[0]
 
 
 class SceneFeatures(NamedTuple):
@@ -51,17 +172,13 @@ def scene_features(
     data = RecombinedDataset(store, recombination, size=size, crop="centre", crop_fraction=crop_fraction, seed=seed)
     cache = Cache(Path(output_dir) / "cache")
 
-    @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
-        passes = FastPasses(model)
         todo = range(int(np.searchsorted(data.scenes, indices.start)), len(data))
         batch_size = max(cache.batch_size // draws, 1)
         loader = DataLoader(_AllDraws(data, draws), batch_size, sampler=todo, num_workers=pick_workers(model.device))
-        for samples, scenes in loader:
-            images = samples.flatten(0, 1).to(model.device) / 255
-            with passes.precision(images):
-                features = final_features(model, images).float()
-            yield {"index": scenes, "features": features.unflatten(0, (len(scenes), draws))}
+        flat = (Batch(samples.flatten(0, 1), labels, scenes) for samples, labels, scenes in loader)
+        for batch in infer(model, flat, lambda images: {"features": final_features(model, images).float()}):
+            yield {"index": batch["index"], "features": batch["features"].unflatten(0, (-1, draws))}
 
     about = {"model": model.eval(), "recombination": recombination, "draws": draws, "seed": seed}
     kind = "untouched_features" if recombination.originals == 1 else "recombined_features"
@@ -71,13 +188,14 @@ def scene_features(
     return SceneFeatures(np.array(rows["features"]), store.geometry.label[scenes], keys)
 
 
+@dataclass
 class _AllDraws(Dataset):
-    def __init__(self, data: RecombinedDataset, draws: int) -> None:
-        self.data, self.draws = data, draws
+    data: RecombinedDataset
+    draws: int
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        samples = [self.data.image_and_label(index, draw)[0] for draw in range(self.draws)]
-        return torch.stack(samples), self.data.scenes.item(index)
+    def __getitem__(self, index: int) -> tuple[Tensor, Any, int]:
+        images, labels = zip(*(self.data.image_and_label(index, draw) for draw in range(self.draws)), strict=True)
+        return torch.stack(images), labels[0], self.data.scenes.item(index)
 
 
 def with_fitted_head(backbone: Classifier, regression: Any, store: SceneStore) -> Classifier:

@@ -1,40 +1,93 @@
-"""What a frozen model makes of some photos, kept on disk: crops, features, and the tokens that a branch reads."""
+"""Runs a frozen model over photos, and keeps the arrays that it makes on disk."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence, Sized
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
-from nbsupport.identity import reuse
 from nbsupport.identity.parts import Identity, identify
+from nbsupport.identity.reuse import keep_identity, kept_parts, say, why_new
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.fast_passes import FastPasses
 from nbsupport.models.vit_backbones import run_whole
 from nbsupport.photos.collection import Photos
+from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.checks import Checked, Count, Natural, NonNegative
 from nbsupport.plumbing.devices import pick_workers
-from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.launch import launch
 from nbsupport.plumbing.row_cache import Rows, cached_rows, is_cached, joined_batches
-from nbsupport.train import format_1
-from nbsupport.train.evaluate import PhotoBatches
 
 VERSION = 1  # of what the caches compute
 Tensors = dict[str, Tensor]
-Source = Sized  # photos, scenes or pictures
 Batches = Callable[[range], Iterator[Tensors]]  # for the photos with these indices
+
+
+class Batch(NamedTuple):
+    images: Tensor  # uint8 [B, 3, size, size]
+    labels: Tensor
+    indices: Tensor  # into the photos
+
+
+@dataclass
+class _Preprocessed(Dataset):
+    photos: Photos
+    preprocessing: Preprocessing
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int, int, str]:
+        try:
+            image, label = self.photos[index]
+        except UnreadableImage as error:
+            size = self.preprocessing.size
+            return torch.zeros(3, size, size, dtype=torch.uint8), -1, index, str(error)
+        return self.preprocessing(image), label, index, ""
+
+
+def photo_batches(
+    photos: Photos, preprocessing: Preprocessing, batch_size: int, workers: int, indices: Sequence[int]
+) -> Iterator[Batch]:
+    """Yields every readable photo of ``indices``, once and in order. The others are named in one warning."""
+    loader = DataLoader(_Preprocessed(photos, preprocessing), batch_size, sampler=indices, num_workers=workers)
+    unreadable: list[str] = []
+    for images, labels, numbers, errors in loader:
+        unreadable += filter(None, errors)
+        readable = labels >= 0
+        if readable.any():
+            yield Batch(images[readable], labels[readable], numbers[readable])
+    if len(unreadable) == len(photos):
+        raise InputError(f"None of the photos in {photos.root} can be read. {unreadable[0]}")
+    if unreadable:
+        warnings.warn(f"{len(unreadable)} photos are left out. {some(unreadable)}", stacklevel=2)
+
+
+@torch.no_grad()
+def infer(
+    model: Classifier, batches: Iterable[Batch], compute: Callable[[Tensor], Tensors], exact: bool = False
+) -> Iterator[Tensors]:
+    """Yields each batch's ``label`` and ``index``, and what ``compute`` makes of its images, which are in [0, 1].
+
+    Unless ``exact``, that runs in 16 bits if the outputs of ``model`` stay the same.
+    """
+    passes = FastPasses(model)
+    for batch in batches:
+        images = batch.images.to(model.device) / 255
+        with nullcontext() if exact else passes.precision(images):
+            outputs = compute(images)
+        yield {"label": batch.labels, "index": batch.indices, **outputs}
 
 
 @dataclass(frozen=True)
 class Cache(Checked):
-    """Where arrays are kept. One that only saves time is kept if it takes at most ``gigabytes``."""
+    """Where arrays are kept. Tokens that only save time are kept if they take at most ``gigabytes``."""
 
     folder: Path
     gigabytes: NonNegative = 4
@@ -42,50 +95,35 @@ class Cache(Checked):
     workers: Natural | None = None
     processes: Count = 1
 
-    def fits(self, size: int) -> bool:
-        return size <= self.gigabytes * 1e9
-
-    def rows(self, kind: str, about: Any, photos: Source, batches: Batches, device: torch.device | None = None) -> Rows:
-        """Returns the arrays that ``batches`` gives. ``about`` is all that they depend on, besides the photos."""
-        identity = self.identify(kind, about, photos)
-        self.announce(identity, photos)
-        return self.fill(identity, photos, batches, device)
-
-    def identify(self, kind: str, about: Any, photos: Source) -> Identity:
-        """Returns the identity of some arrays. If the first release has made them, they move to its place."""
-        identity = identify(kind, VERSION, made_with=about, photos=photos)
-        folder = self.place(identity)
-        unnamed = [other for other in self._others(identity) if reuse.kept_parts(other) is None]
-        if unnamed and not folder.exists() and not identity.unknown:
-            earlier = self.folder / f"{kind}-{digest(format_1.recorded([about, photos]))}"
-            if earlier in unnamed:
-                earlier.rename(folder)
-                reuse.keep_identity(folder, identity)
-                reuse.say(f"Found the cached {kind} {format_1.NOTICE}. Delete {folder} to extract them anew.")
-        return identity
+    def identify(self, kind: str, about: Any, photos: Sized) -> Identity:
+        """Returns the identity of some arrays. ``about`` is all that they depend on, besides the photos or scenes."""
+        return identify(kind, VERSION, made_with=about, photos=photos)
 
     def place(self, identity: Identity) -> Path:
         return self.folder / f"{identity.step}-{identity.digest}"
 
-    def announce(self, identity: Identity, photos: Source) -> None:
+    def rows(self, kind: str, about: Any, photos: Sized, batches: Batches, device: torch.device | None = None) -> Rows:
+        """Returns the arrays that ``batches`` gives, and says whether they are reused, or why not."""
+        identity = self.identify(kind, about, photos)
+        self.announce(identity, photos)
+        return self.fill(identity, photos, batches, device)
+
+    def announce(self, identity: Identity, photos: Sized) -> None:
         what = f"{identity.step.replace('_', ' ')} of {len(photos):,} photos"
         if is_cached(self.place(identity), len(photos)):
-            reuse.say(f"Reusing the cached {what}.")
+            say(f"Reusing the cached {what}.")
         elif self.place(identity).exists():
-            reuse.say(f"Continuing to extract the {what}.")
-        elif reason := reuse.why_new(identity, self._others(identity)):
-            reuse.say(f"Extracting the {what}: {reason}.")
+            say(f"Continuing to extract the {what}.")
+        elif reason := why_new(identity, list(self.folder.glob(f"{identity.step}-*"))):
+            say(f"Extracting the {what}: {reason}.")
 
-    def _others(self, identity: Identity) -> list[Path]:
-        return list(self.folder.glob(f"{identity.step}-*"))
-
-    def fill(self, identity: Identity, photos: Source, batches: Batches, device: torch.device | None) -> Rows:
+    def fill(self, identity: Identity, photos: Sized, batches: Batches, device: torch.device | None) -> Rows:
         """Returns the arrays, once all are on disk. Processes share the work if ``batches`` computes on a device."""
         folder = self.place(identity)
         all_indices = range(len(photos))
         description = f"Extracting {identity.step.replace('_', ' ')}"
-        if reuse.kept_parts(folder) is None:
-            reuse.keep_identity(folder, identity)
+        if kept_parts(folder) is None:
+            keep_identity(folder, identity)
 
         def extract(place: Path, indices: range) -> Rows:
             def arrays(start: int) -> Iterator[dict[str, np.ndarray]]:
@@ -102,42 +140,33 @@ class Cache(Checked):
         def part(number: int) -> Rows:
             return extract(parts / f"{number}-of-{count}", ranks.share(all_indices, number, count))
 
-        def joined(start: int) -> Iterator[dict[str, np.ndarray]]:
+        def from_all_parts(start: int) -> Iterator[dict[str, np.ndarray]]:
             launch(lambda: part(ranks.rank()), torch.device(device.type), parts, count)
             yield from joined_batches([part(number) for number in range(count)], start)
             shutil.rmtree(parts)
 
-        return cached_rows(folder, len(photos), joined, description)
+        return cached_rows(folder, len(photos), from_all_parts, description)
 
     def read(
         self, photos: Photos, preprocessing: Preprocessing, device: torch.device, indices: Sequence[int]
     ) -> Iterator[Tensors]:
         """Yields ``images`` (uint8), ``label`` and ``index`` of the readable ones of these photos."""
-        workers = pick_workers(device, self.workers)
-        for batch in PhotoBatches(photos, preprocessing, self.batch_size, workers, indices):
+        for batch in photo_batches(photos, preprocessing, self.batch_size, pick_workers(device, self.workers), indices):
             yield {"images": batch.images.to(device), "label": batch.labels, "index": batch.indices}
 
-
-def crop_rows(photos: Photos, preprocessing: Preprocessing, cache: Cache) -> Rows:
-    return cache.rows(
-        "crops",
-        preprocessing,
-        photos,
-        lambda indices: cache.read(photos, preprocessing, torch.device("cpu"), indices),
-    )
+    def infer(
+        self, model: Classifier, photos: Photos, compute: Callable[[Tensor], Tensors], indices: Sequence[int]
+    ) -> Iterator[Tensors]:
+        """Runs :func:`infer` on these photos, through the model's own preprocessing."""
+        workers = pick_workers(model.device, self.workers)
+        return infer(model, photo_batches(photos, model.preprocessing, self.batch_size, workers, indices), compute)
 
 
 def feature_rows(model: Classifier, photos: Photos, cache: Cache) -> Rows:
     """Returns rows of ``features``: what enters the model's head, or the output of a model without classes."""
 
-    @torch.no_grad()
     def batches(indices: range) -> Iterator[Tensors]:
-        passes = FastPasses(model)
-        for batch in cache.read(photos, model.preprocessing, model.device, indices):
-            images = batch.pop("images") / 255
-            with passes.precision(images):
-                batch["features"] = final_features(model, images).float()
-            yield batch
+        return cache.infer(model, photos, lambda images: {"features": final_features(model, images).float()}, indices)
 
     return cache.rows("features", model.eval(), photos, batches, model.device)
 
@@ -172,7 +201,7 @@ class BackbonePasses:
         tokens = (backbone.preprocessing.size // vit.patch_embed.patch_size[0]) ** 2 + vit.num_prefix_tokens
         self._identity = cache.identify("tokens", [backbone, self.taps, half], photos)
         self._rows: Rows | None = None
-        fits = cache.fits(4 * len(photos) * len(self.taps) * tokens * vit.embed_dim)
+        fits = 4 * len(photos) * len(self.taps) * tokens * vit.embed_dim <= cache.gigabytes * 1e9
         self.kept = half or fits or cache.place(self._identity).exists()
 
     def rows(self) -> Rows:
@@ -196,24 +225,17 @@ class BackbonePasses:
             return
         rows = self.rows()
         device = self.backbone.device
+        outputs = ("logits", "features", *(f"tap_{block}" for block in self.taps))
         first, last = np.searchsorted(rows["index"], [indices.start, indices.stop]).tolist()
         for piece in rows.pieces(self.cache.batch_size, first, last):
-            outputs = ("logits", "features", *(f"tap_{block}" for block in self.taps))
             batch = {name: torch.tensor(rows[name][piece], dtype=torch.float32, device=device) for name in outputs}
-            batch["label"] = torch.tensor(rows["label"][piece])
-            batch["index"] = torch.tensor(rows["index"][piece])
-            yield batch
+            yield batch | {name: torch.tensor(rows[name][piece]) for name in ("label", "index")}
 
-    @torch.no_grad()
     def _compute(self, indices: Sequence[int]) -> Iterator[Tensors]:
-        model = self.backbone
-        passes = FastPasses(model)
-        for batch in self.cache.read(self.photos, model.preprocessing, model.device, indices):
-            images = batch.pop("images") / 255
-            with passes.precision(images):
-                output = run_whole(model.network, model.normalise(images), self.taps)
-            for block, tokens in output.tokens.items():
-                batch[f"tap_{block}"] = tokens.half() if self.half else tokens.float()
-            batch["logits"] = output.logits.float()
-            batch["features"] = output.features.float()
-            yield batch
+        return self.cache.infer(self.backbone, self.photos, self._outputs, indices)
+
+    def _outputs(self, images: Tensor) -> Tensors:
+        output = run_whole(self.backbone.network, self.backbone.normalise(images), self.taps)
+        dtype = torch.float16 if self.half else torch.float32
+        taps = {f"tap_{block}": tokens.to(dtype) for block, tokens in output.tokens.items()}
+        return {**taps, "logits": output.logits.float(), "features": output.features.float()}

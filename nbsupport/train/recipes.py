@@ -1,22 +1,36 @@
-"""Training recipes: those of the two papers, one for pretrained models, and small ones for a CPU."""
+"""How to train: the recipes, their optimisers and schedules, and how a run uses the machine."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import Field
+from timm.optim import create_optimizer_v2
+from timm.scheduler import CosineLRScheduler
+from torch import nn
 
+from nbsupport.models.refitting import heads_of
 from nbsupport.plumbing.checks import (
     BatchSize,
     Checked,
+    Count,
     Epochs,
+    Nodes,
     NonNegative,
     Positive,
+    Processes,
     Share,
     Side,
     Steps,
+    Workers,
     checked,
     from_preset,
 )
+from nbsupport.plumbing.devices import Precision
 from nbsupport.plumbing.errors import InputError
 
 
@@ -158,3 +172,83 @@ RECIPES = {
 def get_recipe(name: str, **changes: Any) -> Recipe:
     """Returns one of ``RECIPES``, with any of its settings changed."""
     return from_preset("recipe", RECIPES, name, changes)
+
+
+def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
+    """Returns timm's optimiser. Except under ``adam``, biases and norm weights get no weight decay."""
+    extra = {"fused": True} if recipe.optimizer != "lamb" and device.type != "mps" else {}
+    optimizer = create_optimizer_v2(
+        network,
+        recipe.optimizer,
+        recipe.learning_rate,
+        recipe.weight_decay,
+        filter_bias_and_bn=recipe.optimizer != "adam",
+        layer_decay=recipe.layer_decay,
+        eps=recipe.epsilon,
+        **extra,
+    )
+    if recipe.head_rate != 1:
+        _scale_the_heads_rate(optimizer, network, recipe.head_rate)
+    return optimizer
+
+
+def _scale_the_heads_rate(optimizer: torch.optim.Optimizer, network: nn.Module, factor: float) -> None:
+    """Moves the head's weights to groups of their own. The schedules multiply a group's rate by its ``lr_scale``."""
+    heads = heads_of(network) if hasattr(network, "get_classifier") else []
+    if not heads:
+        raise InputError("The recipe has a head_rate, which takes a timm model with a linear head. Set it to 1.")
+    of_the_head = {weight for head in heads for weight in head.parameters()}
+    for group in list(optimizer.param_groups):
+        if moved := [weight for weight in group["params"] if weight in of_the_head]:
+            group["params"] = [weight for weight in group["params"] if weight not in of_the_head]
+            optimizer.add_param_group({**group, "params": moved, "lr_scale": factor * group.get("lr_scale", 1)})
+    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
+
+
+def make_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int) -> Callable[[int], None]:
+    """Returns a function that sets the learning rate for a step. It has no state to save."""
+    if recipe.cosine_epochs:
+        return partial(_wave, optimizer, recipe, steps_per_epoch)
+    ticks = steps_per_epoch if recipe.schedule_per == "step" else 1
+    cosine = CosineLRScheduler(
+        optimizer,
+        t_initial=recipe.epochs * ticks,
+        lr_min=recipe.min_learning_rate,
+        warmup_t=recipe.warmup_epochs * ticks,
+        warmup_lr_init=1e-6,
+    )
+    return lambda step: cosine.step(step * ticks // steps_per_epoch)
+
+
+def _wave(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int, step: int) -> None:
+    """Sets the rate on a cosine that rises again past its end, which no library's does from any step on."""
+    share = (1 + math.cos(math.pi * (step // steps_per_epoch) / (recipe.cosine_epochs or 1))) / 2
+    rate = recipe.min_learning_rate + share * (recipe.learning_rate - recipe.min_learning_rate)
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group.get("lr_scale", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution(Checked):
+    """How a run uses the machine. These may change when it resumes."""
+
+    device: str = "auto"
+    processes: Processes = 1  # on each node, one per GPU
+    nodes: Nodes = 1  # of the SLURM job
+    precision: Precision = "auto"
+    compile: bool | None = None  # by default on CUDA, for runs long enough to earn back the wait
+    workers: Workers | None = None  # of each process
+    renderer: Literal["cpu", "hybrid", "gpu"] = "cpu"  # hybrid renders on the CPU, and colours on the device
+    host_decoding: Share = 0.5  # with the GPU renderer, the share of samples whose JPEGs the workers decode
+    local_disk: Path | None = None  # each node copies the store there first
+    device_batch_size: BatchSize = 256  # larger batches are accumulated
+    evaluate_every: Count = 1  # epochs; the last is always evaluated
+    checkpoint_minutes: NonNegative = 10  # besides the end of each epoch
+    tensorboard: bool = False
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Execution":
+        """Returns the execution that a notebook's parameters describe. Call it with ``globals()``."""
+        names = {field.name for field in fields(cls)} - {"compile", "checkpoint_minutes"}
+        given = {name: parameters[name] for name in names if name in parameters}
+        return cls(compile=parameters.get("compile_model"), **given)

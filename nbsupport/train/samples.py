@@ -1,7 +1,7 @@
-"""What a run trains on: a store's samples, or photos that were never segmented."""
+"""What a run trains on, in which order, and how it reaches the device; and which photos a model has therefore seen."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,38 +10,46 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from timm.data import Mixup
+from timm.data.random_erasing import RandomErasing
 from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from nbsupport.identity.describing import all_settings
+from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.trained_photos import as_numbers
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
-from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.devices import pick_workers
+from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.row_cache import Rows
 from nbsupport.plumbing.seeds import seeded
-from nbsupport.recombine import Recombination, RecombinedDataset
-from nbsupport.recombine.crops import Framing
+from nbsupport.recombine.dataset import RecombinedDataset, Request
+from nbsupport.recombine.gpu_colour import Colour, coloured_batches
+from nbsupport.recombine.gpu_render import rendered_batches
+from nbsupport.recombine.plan import SIMPLE_PADDING
+from nbsupport.recombine.settings import Recombination
 from nbsupport.store import SceneStore
-from nbsupport.train import format_1
-from nbsupport.train.augment import colour_transform
-from nbsupport.train.photo_cache import Cache, crop_rows
-from nbsupport.train.recipes import Recipe
-from nbsupport.train.unseen import photos_of_scenes
+from nbsupport.store.copies import local_copy
+from nbsupport.train.recipes import Execution, Recipe
+
+Load = Callable[[int, int, int], tuple[Tensor, Any]]  # index, draw, epoch -> input, label; it runs in workers
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Samples:
     count: int
-    load: Callable[[int, int, int], tuple[Tensor, Any]]  # index, draw, epoch -> input, label; runs in workers
-    photos: np.ndarray  # the checksums of those that the samples show
+    load: Load
+    photos: np.ndarray  # the checksums of the photos that the samples show
     parts: dict[str, Any]  # of the run's identity
-    settings: dict[str, Any]  # the same for its record
-    format_1: Callable[[], dict[str, Any]]  # those settings that the first release recorded otherwise
+    settings: dict[str, Any]  # for the run's record
     data: RecombinedDataset | None = None  # what ``load`` reads, if that is a store
 
 
-def training_data(store: SceneStore, recombination: Recombination, recipe: Recipe, seed: int = 0) -> RecombinedDataset:
+def training_data(
+    store: SceneStore, recombination: Recombination, recipe: Recipe, seed: int = 0, left_out: np.ndarray | None = None
+) -> RecombinedDataset:
     """Returns the samples that a run sees, before erasing and mixing."""
     return RecombinedDataset(
         store,
@@ -52,7 +60,17 @@ def training_data(store: SceneStore, recombination: Recombination, recipe: Recip
         epochs=recipe.epochs,
         seed=seed,
         transform=colour_transform(recipe),
+        left_out=left_out,
     )
+
+
+def colour_transform(recipe: Recipe) -> Callable[[Tensor], Tensor] | None:
+    """Returns the recipe's colour augmentation of a uint8 image [3, H, W], or None if it has none."""
+    if recipe.photometric == "none" and not recipe.jitter:
+        return None
+    from nbsupport.train.colour import apply_steps, colour_steps  # which imports Numba
+
+    return partial(apply_steps, colour_steps(recipe))
 
 
 def training_samples(
@@ -61,82 +79,45 @@ def training_samples(
     recipe: Recipe,
     seed: int,
     without: Photos | None = None,
-    cache: Cache | None = None,
     validation: Photos | None = None,
 ) -> Samples:
-    """Returns the samples of ``source``, but for the photos ``without``. ``cache`` keeps centre crops.
+    """Returns the samples of ``source``, but for the photos ``without``.
 
-    A store of format 1 does not know its photos' checksums. Its scenes are looked for among ``validation``.
+    If a store does not know its photos' checksums, its scenes are looked for among ``validation``.
     """
-    if isinstance(source, SceneStore):
-        return _store_samples(source, recombination or Recombination(originals=1), recipe, seed, without, validation)
-    if recombination is not None and recombination.originals != 1:
-        raise InputError("Recombination needs a scene store, not photos. 01_segmentation makes one.")
-    photos = source.without(without)
-    return _of_photos(photos, len(photos), _photo_loader(photos, recipe, seed, cache))
+    if not isinstance(source, SceneStore):
+        if recombination is not None and recombination.originals != 1:
+            raise InputError("Recombination needs a scene store, not photos. 01_segmentation makes one.")
+        photos = source.without(without)
+        return _samples_of(photos, len(photos), partial(_load_photo, photos, _photo_transform(recipe), seed))
 
-
-def _store_samples(
-    store: SceneStore,
-    recombination: Recombination,
-    recipe: Recipe,
-    seed: int,
-    without: Photos | None,
-    validation: Photos | None,
-) -> Samples:
-    data = training_data(store, recombination, recipe, seed)
+    recombination = recombination or Recombination(originals=1)
     held_keys = pa.array(without.keys if without else [], pa.string())
-    left_out = np.flatnonzero(pc.is_in(store.column("key"), held_keys).to_numpy())
-    data.leave_out(left_out)
-    settings = {"store": store.fingerprint, "recombination": all_settings(recombination)}
+    left_out = np.flatnonzero(pc.is_in(source.column("key"), held_keys).to_numpy())
+    data = training_data(source, recombination, recipe, seed, left_out)
+    settings: dict[str, Any] = {"store": source, "recombination": recombination}
+    parts = {**settings, "held_out": left_out if len(left_out) else None}
     if without is not None:
-        settings["without"] = without.fingerprint
-
-    def as_format_1() -> dict[str, Any]:
-        recorded = {"recombination": format_1.recorded(recombination)}
-        if without is not None:
-            # That release left held-out photos in the pool of backgrounds.
-            used_pool = len(left_out) and recombination.originals != 1 and recombination.background != "original"
-            recorded["without"] = "unmatched" if used_pool else format_1.recorded(without)
-        return recorded
-
-    return Samples(
-        count=len(data),
-        load=data.image_and_label,
-        photos=photos_of_scenes(store, data.scenes, validation),
-        parts={"store": store, "recombination": recombination, "held_out": left_out if len(left_out) else None},
-        settings=settings,
-        format_1=as_format_1,
-        data=data,
-    )
+        settings["without"] = without
+    checksums = photos_of_scenes(source, data.scenes, validation)
+    return Samples(len(data), data.image_and_label, checksums, parts, settings, data)
 
 
-def _of_photos(photos: Photos, count: int, load: Callable[[int, int, int], tuple[Tensor, Any]]) -> Samples:
-    fingerprint = photos.fingerprint
-    return Samples(
-        count=count,
-        load=load,
-        photos=as_numbers(photos.checksums()),
-        parts={"photos": {"count": len(photos), "content": fingerprint}},
-        settings={"photos": fingerprint},
-        format_1=lambda: {"photos": format_1.recorded(photos)},
-    )
+def row_samples(rows: Rows, names: list[str], photos: Photos) -> Samples:
+    """Returns samples whose inputs are arrays that were cached for ``photos``, [len(names), ...], unaugmented."""
+    return _samples_of(photos, len(rows), partial(_load_row, rows, names))
 
 
-def _photo_loader(
-    photos: Photos, recipe: Recipe, seed: int, cache: Cache | None
-) -> Callable[[int, int, int], tuple[Tensor, int]]:
-    colour = colour_transform(recipe)
-    framing = Framing(recipe.size, recipe.crop, recipe.crop_fraction if recipe.crop == "centre" else 1)
-    if recipe.crop == "centre" and cache and cache.fits(len(photos) * 3 * recipe.size**2):
-        return partial(_from_crops, crop_rows(photos, framing.centre_crop, cache), colour, seed)
-    steps = [framing.for_photos(), transforms.PILToTensor()]
-    if colour:
-        steps.append(colour)
-    return partial(_from_photos, photos, transforms.Compose(steps), seed)
+def _samples_of(photos: Photos, count: int, load: Load) -> Samples:
+    parts = {"photos": {"count": len(photos), "content": photos.fingerprint}}
+    return Samples(count, load, as_numbers(photos.checksums()), parts, {"photos": photos})
 
 
-def _from_photos(photos: Photos, transform: Any, seed: int, index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
+def _load_row(rows: Rows, names: list[str], index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
+    return torch.from_numpy(np.stack([rows[name][index] for name in names])), rows["label"].item(index)
+
+
+def _load_photo(photos: Photos, transform: Any, seed: int, index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
     """An unreadable photo is named, and the next takes its place: one bad file must not end a night's run."""
     for step in range(len(photos)):
         try:
@@ -149,17 +130,154 @@ def _from_photos(photos: Photos, transform: Any, seed: int, index: int, draw: in
     raise InputError(f"None of the photos in {photos.root} can be read.")
 
 
-def _from_crops(rows: Rows, colour: Any, seed: int, index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
-    row = int(np.searchsorted(rows["index"], index)) % len(rows)
-    image = torch.tensor(rows["images"][row])
-    with seeded("transform", seed, epoch, index, draw):
-        return colour(image) if colour else image, rows["label"].item(row)
+def _photo_transform(recipe: Recipe) -> transforms.Compose:
+    """Returns the recipe's crop, flip and colour for a photo that is in no store."""
+    bicubic = transforms.InterpolationMode.BICUBIC
+    if recipe.crop == "random_resized":
+        steps = [transforms.RandomResizedCrop(recipe.size, interpolation=bicubic), transforms.RandomHorizontalFlip()]
+    elif recipe.crop == "simple":
+        window = transforms.RandomCrop(recipe.size, SIMPLE_PADDING, padding_mode="reflect")
+        steps = [transforms.Resize(recipe.size, bicubic), window, transforms.RandomHorizontalFlip()]
+    else:  # bilinear, as in LLB's recipe
+        steps = [Preprocessing(recipe.size, recipe.crop_fraction, squash=False, interpolation="bilinear").crop]
+    steps.append(transforms.PILToTensor())
+    if colour := colour_transform(recipe):
+        steps.append(colour)
+    return transforms.Compose(steps)
 
 
-def row_samples(rows: Rows, names: list[str], photos: Photos) -> Samples:
-    """Returns samples whose inputs are arrays that were cached for ``photos``, [len(names), ...], unaugmented."""
-    return _of_photos(photos, len(rows), partial(_from_rows, rows, names))
+# From samples to batches. Their order is a function of the seed and the step, so a run can resume anywhere.
 
 
-def _from_rows(rows: Rows, names: list[str], index: int, draw: int, epoch: int) -> tuple[Tensor, int]:
-    return torch.from_numpy(np.stack([rows[name][index] for name in names])), rows["label"].item(index)
+def batches(samples: int, recipe: Recipe, seed: int, first_step: int, part: int) -> Iterator[list[Request]]:
+    """Yields every batch from ``first_step`` on, in parts of ``part`` samples, without an epoch's partial last one.
+
+    With repeated augmentation an epoch keeps its length, and so sees only a part of the photos.
+    """
+    steps = samples // recipe.batch_size
+    for epoch in range(first_step // steps, recipe.epochs):
+        order = np.random.RandomState([seed % 2**32, epoch]).permutation(samples)  # its stream is frozen for good
+        steps_done = max(first_step - epoch * steps, 0)
+        for start in range(steps_done * recipe.batch_size, steps * recipe.batch_size, part):
+            places = (divmod(place, recipe.repeats) for place in range(start, start + part))
+            yield [(order.item(place), draw, epoch) for place, draw in places]
+
+
+@dataclass
+class Requests(Dataset):
+    """The epoch travels with each request, so workers can read ahead across the end of an epoch."""
+
+    load: Load
+
+    def __getitem__(self, request: Request) -> Any:
+        return self.load(*request)
+
+
+def pick_renderer(samples: Samples, recipe: Recipe, execution: Execution) -> str:
+    """Returns the renderer that was asked for; or the CPU's, with a warning, if that one cannot make these samples."""
+    if execution.renderer == "cpu":
+        return "cpu"
+    if samples.data is None:
+        obstacle = "takes a scene store, not photos"
+    elif recipe.photometric == "torchvision_randaugment":
+        obstacle = "has timm's RandAugment, but not torchvision's"
+    elif execution.renderer == "gpu" and samples.data.recombination.edit_cutout is not None:
+        obstacle = "cannot run edit_cutout"
+    else:
+        return execution.renderer
+    name = "GPU" if execution.renderer == "gpu" else execution.renderer
+    warnings.warn(f"The {name} renderer {obstacle}, so this run uses the CPU's.", stacklevel=2)
+    return "cpu"
+
+
+def load_batches(
+    samples: Samples,
+    requests: Iterable[list[Request]],
+    recipe: Recipe,
+    renderer: str,
+    device: torch.device,
+    execution: Execution,
+) -> Generator[Sequence[Tensor], None, None]:
+    """Yields inputs and labels on the device, for each list of requests."""
+    workers = pick_workers(device, execution.workers)
+    if samples.data is not None and execution.local_disk:
+        samples.data.store = local_copy(samples.data.store, execution.local_disk)
+    if renderer == "cpu":
+        pinned = device.type == "cuda"
+        for batch in DataLoader(Requests(samples.load), batch_sampler=requests, num_workers=workers, pin_memory=pinned):
+            yield [tensor.to(device, non_blocking=pinned) for tensor in batch]
+        return
+    assert samples.data is not None
+    colour = device_colour(recipe)
+    if renderer == "hybrid":
+        yield from coloured_batches(samples.data, requests, colour, device, workers)
+    else:
+        yield from rendered_batches(samples.data, requests, colour, device, workers, execution.host_decoding)
+
+
+def device_colour(recipe: Recipe) -> Colour:
+    """Returns the recipe's colour augmentation, for the device to apply."""
+    return Colour(
+        three_augment=recipe.photometric == "three_augment",
+        jitter=recipe.jitter,
+        rand_augment=recipe.photometric == "randaugment",
+    )
+
+
+def augment_batch(images: Tensor, labels: Tensor, recipe: Recipe, model: Classifier) -> tuple[Tensor, Tensor]:
+    """Returns the uint8 images as floats in [0, 1], erased and mixed, and their class weights [B, C], unsmoothed."""
+    images = images / 255
+    targets = labels if labels.ndim == 2 else F.one_hot(labels, len(model.classes)).float()
+    if recipe.erasing:
+        erase = RandomErasing(recipe.erasing, mode="pixel", device=images.device)
+        images = erase(model.normalise(images)) * model.std + model.mean  # the noise is N(0, 1) after normalisation
+    if recipe.mixup or recipe.cutmix:
+        # timm mixes only hard labels. Labelling each sample with its position returns the mixing matrix instead.
+        mix = Mixup(recipe.mixup, recipe.cutmix, label_smoothing=0, num_classes=len(images))
+        images, shares = mix(images, torch.arange(len(images), device=images.device))
+        targets = shares @ targets
+    return images, targets
+
+
+# A model is never scored on a photo that it was trained on. Photos are told by their content, since keys change.
+
+
+def unseen_photos(photos: Photos, trained_on: np.ndarray, use: str = "validation") -> Photos:
+    """Returns those of ``photos`` that are not among ``trained_on``. A warning names the others."""
+    seen = seen_photos(photos, trained_on)
+    if not seen.any():
+        return photos
+    keys = [key for key, is_seen in zip(photos.keys, seen, strict=True) if is_seen]
+    ending = "None is left, so there is no score." if seen.all() else f"The other {(~seen).sum():,} are used."
+    warnings.warn(
+        f"{len(keys):,} of the {len(photos):,} {use} photos in {photos.root} are left out, because the model is "
+        f"trained on them, or on copies of them: {some(keys)}. {ending}",
+        stacklevel=3,
+    )
+    return photos.subset(np.flatnonzero(~seen).tolist())
+
+
+def seen_photos(photos: Photos, trained_on: np.ndarray) -> np.ndarray:
+    """Returns for each photo whether it is among ``trained_on``."""
+    if not len(trained_on):
+        return np.zeros(len(photos), bool)
+    return np.isin(as_numbers(photos.checksums()), trained_on)
+
+
+def seen_scenes(store: SceneStore, trained_on: np.ndarray) -> np.ndarray:
+    """Returns for each scene whether its photo is among ``trained_on``."""
+    if not len(trained_on):
+        return np.zeros(len(store), bool)
+    return np.isin(as_numbers(store.photo_checksums()), trained_on) | np.isin(_scene_digests(store), trained_on)
+
+
+def photos_of_scenes(store: SceneStore, scenes: np.ndarray, among: Photos | None) -> np.ndarray:
+    """Returns the checksums of these scenes' photos. Where a store has none, the scene's stands in."""
+    checksums = as_numbers(store.photo_checksums(among))
+    if checksums.all():
+        return checksums[scenes]
+    return np.where(checksums, checksums, _scene_digests(store))[scenes]
+
+
+def _scene_digests(store: SceneStore) -> np.ndarray:
+    return as_numbers(digest[:8].hex() for digest in store.column("digest").to_pylist())

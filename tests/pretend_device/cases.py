@@ -14,12 +14,12 @@ from vits import BRANCH, shaken, tiny_vit
 
 from nbsupport import LLB, Recombination, audit, build_store, load_classifier, open_photos
 from nbsupport.cli.main import main
-from nbsupport.gpu_renderer import loading, render
 from nbsupport.llb import get_branches
 from nbsupport.measure import ObjectIndex, class_centroids, class_evidence, group_table, position_table, score_llb
 from nbsupport.models import fast_passes
 from nbsupport.models.checkpoints import save_checkpoint
 from nbsupport.plumbing.devices import PRECISION
+from nbsupport.recombine import gpu_render
 from nbsupport.train import (
     Execution,
     classifiers,
@@ -174,13 +174,13 @@ class Interpreted:
 
 @slow
 def test_training_with_the_gpu_renderer(on_both, train, world, tmp_path, monkeypatch):
-    kernels = pytest.importorskip("nbsupport.gpu_renderer.kernels")
+    kernels = pytest.importorskip("nbsupport.recombine.gpu_kernels")
     for name in ("across", "down_and_blend"):
         monkeypatch.setattr(kernels, name, Interpreted(getattr(kernels, name)))
-    decode = render._decode
-    monkeypatch.setattr(render, "_decode", lambda jpegs, device: [each.to(device) for each in decode(jpegs, CPU)])
-    monkeypatch.setattr(render, "BLOCKS", {"pretend": (64, 32), "cpu": (64, 32)})
-    monkeypatch.setattr(loading, "check_renderer", lambda *arguments: None)  # it accepts only CUDA and the CPU
+    decode = gpu_render._decode
+    monkeypatch.setattr(gpu_render, "_decode", lambda jpegs, device: [each.to(device) for each in decode(jpegs, CPU)])
+    monkeypatch.setattr(gpu_render, "BLOCKS", {"pretend": (64, 32), "cpu": (64, 32)})
+    monkeypatch.setattr(gpu_render, "check_renderer", lambda *arguments: None)  # it accepts only CUDA and the CPU
     few = build_store(open_photos(world / "photos").at_most(6), tmp_path / "store", masks=world / "masks")
     how = {"recipe": "three_augment", "changes": {"batch_size": 4}, "store": few, "label": "mixed", "renderer": "gpu"}
     found, expected = on_both(lambda device, folder: train(device, folder, **how))

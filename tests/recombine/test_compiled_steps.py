@@ -1,4 +1,4 @@
-"""Numba's steps against OpenCV's. test_render.py holds both to the Pillow oracle."""
+"""Numba's steps against OpenCV's. test_render.py holds both to the plain version."""
 
 import sys
 

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import random
 
 import numpy as np
@@ -7,6 +9,9 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision.transforms import v2
 
 from nbsupport import InputError, Recombination, RecombinedDataset
+from nbsupport.recombine import planner
+from nbsupport.train import get_recipe
+from nbsupport.train.samples import training_samples
 
 
 def epoch_of(loader):
@@ -49,6 +54,16 @@ def test_labels_of_the_copy_paste_ladder(store):
         expected[front] += sample.mask.float().mean()
         expected[behind] += 1 - sample.mask.float().mean()
         assert torch.allclose(ladder("mixed")[index][1], expected) and not sample.plan.infilled
+
+
+def test_a_run_and_its_workers_build_the_planner_once(store, monkeypatch):
+    calls, allowed = [], planner.allowed_backgrounds
+    monkeypatch.setattr(planner, "allowed_backgrounds", lambda *given: calls.append(1) or allowed(*given))
+    recombination = Recombination(originals=0, edit_plan=lambda plan, store, rng: plan)
+    data = training_samples(store, recombination, get_recipe("small"), seed=0).data
+    for other in (copy.copy(data), pickle.loads(pickle.dumps(data))):
+        assert other.plan(3) == data.plan(3) and other.recombination.edit_plan
+    assert len(calls) == 1
 
 
 def test_iteration_ends(store):

@@ -12,7 +12,7 @@ from scipy import stats
 from torchvision.transforms import RandomResizedCrop
 
 from nbsupport import InputError, Recombination, RecombinedDataset
-from nbsupport.recombine.crops import Framing
+from nbsupport.recombine.plan import Framing
 
 N = 3000
 

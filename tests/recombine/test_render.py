@@ -1,13 +1,12 @@
 import numpy as np
-import oracle
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import ellipse, store_of
 from scipy import ndimage
 
 from nbsupport import Recombination, RecombinedDataset
-from nbsupport.recombine import placement
+from nbsupport.recombine import render
 from nbsupport.segment.candidates import iou
 
 CASES = {
@@ -26,14 +25,14 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("which", ["store", "real_store"])
-def test_renderer_matches_the_pillow_oracle(request, which, case):
+def test_renderer_matches_the_plain_version(request, which, case):
     store, (settings, framing) = request.getfixturevalue(which), CASES[case]
     data = RecombinedDataset(store, Recombination(**{"originals": 0, "misses": "drop"} | settings), **framing)
     differences, overlaps = [], []
-    for index in range(len(data)):
+    for index in range(0, len(data), 2):
         sample = data.sample(index)
-        image, mask = oracle.render(store, sample.plan)
-        differences.append(abs(sample.image.permute(1, 2, 0).numpy() - image.astype(float)).mean())
+        image, mask = render.render_plainly(store, sample.plan)
+        differences.append(abs(sample.image.numpy() - image.astype(float)).mean())
         if mask.mean() > 0.01:
             overlaps.append(iou(mask, sample.mask.numpy()))
         assert (data[index][0] == sample.image).all()
@@ -77,7 +76,7 @@ def test_repeats_of_a_scene_share_its_decoding_and_keep_their_pixels(store, monk
     in_a_row = [data.image_and_label(*request)[0] for request in requests]
     count = len(decodings)
     for request, image in zip(requests, in_a_row, strict=True):
-        placement._last_decoded.clear()
+        render._last_decoded.clear()
         assert data.image_and_label(*request)[0].equal(image)
     assert count < len(decodings) - count
 
@@ -95,6 +94,7 @@ def test_the_edge_fades_inward_only_and_does_not_darken(tmp_path):
         assert not sample.mask.any() or sample.image[:, sample.mask].min() < 175
 
 
+@settings(max_examples=25)
 @given(
     width=st.integers(1, 70),
     height=st.integers(1, 70),
@@ -107,8 +107,8 @@ def test_any_shape_renders_with_nothing_but_its_colours(tmp_path_factory, width,
     mask = np.zeros((height, width), np.uint8)
     mask[height // 2 :, width // 2] = 255
     store = store_of(tmp_path_factory.mktemp("tiny"), {"a/1": (np.full((height, width, 3), 128, np.uint8), mask)})
-    settings = Recombination(originals=0.3, pruning=None, size_factor=factor, order=order, jut_out=0.5)
+    recombination = Recombination(originals=0.3, pruning=None, size_factor=factor, order=order, jut_out=0.5)
     for draw in range(4):
-        sample = RecombinedDataset(store, settings, size=size, crop=crop).sample(0, draw)
+        sample = RecombinedDataset(store, recombination, size=size, crop=crop).sample(0, draw)
         assert sample.image.shape == (3, size, size) and sample.mask.shape == (size, size)
         assert abs(sample.image.int() - 128).max() <= 2

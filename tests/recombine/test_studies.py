@@ -16,7 +16,7 @@ from nbsupport.recombine import get_studies
 from nbsupport.segment import vary_store
 from nbsupport.show import position_clouds, recombination_widget
 from nbsupport.train import get_recipe, new_classifier, with_new_head
-from nbsupport.train.optimisers import make_optimizer, make_schedule
+from nbsupport.train.recipes import make_optimizer, make_schedule
 
 
 def test_each_rung_of_the_ladder_changes_one_setting_and_the_last_is_foraug():

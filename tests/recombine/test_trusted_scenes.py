@@ -7,7 +7,7 @@ from skimage import data
 from vits import tiny_vit
 
 from nbsupport import InputError, Recombination, RecombinedDataset, audit, build_store, open_photos
-from nbsupport.recombine.backgrounds import allowed_backgrounds
+from nbsupport.recombine.planner import allowed_backgrounds
 
 NONE_LEFT_OUT = np.empty(0, int)
 

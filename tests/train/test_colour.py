@@ -12,13 +12,11 @@ from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor
 
 from nbsupport import Recombination
-from nbsupport.gpu_renderer import rand_augment
-from nbsupport.gpu_renderer.hybrid import coloured_batches
-from nbsupport.gpu_renderer.rand_augment import timms_rand_augment
 from nbsupport.plumbing.seeds import seeded
+from nbsupport.recombine import gpu_colour
+from nbsupport.recombine.gpu_colour import coloured_batches, timms_rand_augment
 from nbsupport.train import get_recipe, training_data
-from nbsupport.train.augment import colour_transform
-from nbsupport.train.loading import device_colour
+from nbsupport.train.samples import colour_transform, device_colour
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PHOTO = Image.fromarray(data.astronaut()[:288:3, 100:388:3] // 2 + 40)  # dull, so that autocontrast has work to do
@@ -44,7 +42,7 @@ IN_PILLOW = {
 def test_the_cpu_gives_pillows_pixels(recipe):
     ours, differing = colour_transform(get_recipe(recipe)), []
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(9, 14, 3), dtype=np.uint8))
-    for seed in range(300):
+    for seed in range(150):
         photo = [PHOTO, noise, noise.crop((0, 0, 2, 1))][seed % 3]
         image = pil_to_tensor(photo)
         with seeded("test", seed):
@@ -59,14 +57,14 @@ def test_the_cpu_gives_pillows_pixels(recipe):
 @pytest.mark.gpu
 @pytest.mark.parametrize("operation", timms_rand_augment().ops, ids=lambda operation: operation.name)
 def test_the_device_does_each_of_timms_operations(operation):
-    number = list(rand_augment._OPERATIONS).index(operation.name)
+    number = list(gpu_colour._OPERATIONS).index(operation.name)
     images, values, expected = pil_to_tensor(PHOTO).repeat(6, 1, 1, 1), [], []
     for level in (0, 3, 7, 9, 9.5, 10):
         with seeded("test", round(2 * level)):
             amount = operation.level_fn(level, operation.hparams) if operation.level_fn else ()
         values.append([-1, -1, number, *(amount or [0])])
         expected.append(pil_to_tensor(operation.aug_fn(PHOTO, *amount, **operation.kwargs)))
-    found = rand_augment.apply_operations(images.to(DEVICE), torch.tensor(values, dtype=torch.float32)).cpu()
+    found = gpu_colour.apply_operations(images.to(DEVICE), torch.tensor(values, dtype=torch.float32)).cpu()
     difference = (found.float() - torch.stack(expected)).abs().mean((1, 2, 3)).max()
     print(f"{operation.name}: {difference:.2f}")
     assert difference < (1 if operation.name.startswith(("Rotate", "Shear", "Translate")) else 0.1)

@@ -14,7 +14,7 @@ from nbsupport.plumbing import row_cache
 from nbsupport.plumbing.seeds import seeded
 from nbsupport.train import heads, scene_features, with_fitted_head
 from nbsupport.train.photo_cache import final_features
-from nbsupport.train.unseen import seen_scenes
+from nbsupport.train.samples import seen_scenes
 
 PASTED = Recombination(originals=0)
 

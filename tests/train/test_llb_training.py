@@ -23,16 +23,16 @@ from nbsupport.train import (
     Execution,
     format_1,
     get_recipe,
-    llb_training,
     load_branches,
     new_branches,
     photo_cache,
     train_classifier,
     train_llb,
 )
+from nbsupport.train import branches as llb_training
+from nbsupport.train.branches import ALPHAS, Tally, proven_alpha
 from nbsupport.train.fitting import fit
-from nbsupport.train.llb_validation import ALPHAS, Tally, proven_alpha
-from nbsupport.train.optimisers import make_optimizer, make_schedule
+from nbsupport.train.recipes import make_optimizer, make_schedule
 
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 3e-3}
 
@@ -66,11 +66,11 @@ def test_branches_that_share_a_backbone_pass_learn_as_they_do_alone(train):
     assert 1 < together.epochs[-1]["llb/objects_in_use"] <= 12
 
 
-def test_the_exact_caches_change_nothing(train, tmp_path):
+def test_the_token_cache_changes_nothing(train, tmp_path):
     streamed = train("streamed", cache_gigabytes=0)
     assert not list(tmp_path.glob("cache/*"))
     cached = train("cached")
-    assert {path.name.partition("-")[0] for path in tmp_path.glob("cache/*")} == {"crops", "tokens"}
+    assert {path.name.partition("-")[0] for path in tmp_path.glob("cache/*")} == {"tokens"}
     assert torch.equal(weights(streamed), weights(cached)) and streamed.accuracy == cached.accuracy
 
 
@@ -163,11 +163,11 @@ def test_held_out_photos_that_were_all_trained_on_prove_nothing(train, photos, t
 
 @pytest.mark.parametrize("release", ["first", "later"])
 def test_an_alpha_of_the_earlier_rule_is_warned_of_and_chosen_again(train, photos, monkeypatch, release):
-    def fit_as_before(task, recipe, *others):
-        validation = {name: part for name, part in task.parts["validation"].items() if name != "alpha_rule"}
-        settings = {**task.settings, "alpha": task.settings["alpha"][:2]}
-        first_settings.update(task.samples.format_1(), **task.format_1(), recipe=format_1.recorded(recipe))
-        return fit(replace(task, parts={**task.parts, "validation": validation}, settings=settings), recipe, *others)
+    def fit_as_before(learner, samples, evaluate, recipe, seed, *others, parts, settings, **options):
+        asked = {**settings, **samples.settings, "recipe": recipe, "seed": seed}
+        first_settings.update(format_1._recorded_settings(parts, asked))
+        del parts["validation"]["alpha_rule"], settings["alpha"][2]
+        return fit(learner, samples, evaluate, recipe, seed, *others, parts=parts, settings=settings, **options)
 
     how = {"alpha": "held_out", "held_out": photos.held_out(0.25), "changes": {"epochs": 1}}
     first_settings = {}
@@ -181,7 +181,7 @@ def test_an_alpha_of_the_earlier_rule_is_warned_of_and_chosen_again(train, photo
     with pytest.warns(UserWarning, match="alpha, 0, was chosen by an earlier rule"):
         earlier_weights = weights(earlier)
 
-    monkeypatch.setattr("nbsupport.train.fitting.Loop", None)
+    monkeypatch.setattr("nbsupport.train.fitting.train_loop", None)
     again = train(**how)
     assert load_classifier(again.folder).alpha == again.scores["llb/alpha"] == 1
     assert torch.equal(weights(again), earlier_weights)
@@ -208,8 +208,8 @@ def test_the_notebooks_conclusion_names_every_loss(alpha, fixed, broken, said):
 
 
 def test_photos_that_choose_alpha_and_are_scored_pass_once(train, monkeypatch):
-    passes, count = [], llb_training.LlbValidation._tallies
-    monkeypatch.setattr(llb_training.LlbValidation, "_tallies", lambda *given: passes.append(1) or count(*given))
+    passes, count = [], llb_training._tallies
+    monkeypatch.setattr(llb_training, "_tallies", lambda *given: passes.append(1) or count(*given))
     train(changes={"epochs": 2}, alpha="validation")
     assert len(passes) == 2
 

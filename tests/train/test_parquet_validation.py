@@ -10,9 +10,8 @@ from nbsupport.export.predictions import predict
 from nbsupport.llb import get_branches
 from nbsupport.photos import parquet
 from nbsupport.train import Execution, new_branches
-from nbsupport.train.branches import Branches
-from nbsupport.train.evaluate import Top1
-from nbsupport.train.llb_validation import LlbValidation, most_accurate_alpha
+from nbsupport.train.branches import Branches, validate_branches
+from nbsupport.train.classifiers import Top1
 from nbsupport.train.photo_cache import BackbonePasses, Cache
 
 GROUPS = 8
@@ -35,7 +34,7 @@ def top_1(model, photos, folder):
 def llb(model, photos, folder):
     branches = Branches(new_branches(model, get_branches(**BRANCH))).eval()
     passes = BackbonePasses(model, photos, branches.taps, Cache(folder, gigabytes=0))
-    return LlbValidation(branches, passes, None, most_accurate_alpha)
+    return lambda: validate_branches(branches, passes)
 
 
 def predictions(model, photos, folder):

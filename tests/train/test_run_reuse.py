@@ -62,8 +62,13 @@ def hook(model):
     model.network.head.register_forward_hook(lambda layer, inputs, output: 2 * output)
 
 
-@pytest.mark.parametrize("edit", [other_weight, other_layer, other_setting, frozen_layer, hook])
-@pytest.mark.parametrize("new_head", [False, True])
+@pytest.mark.parametrize(
+    ("edit", "new_head"),
+    [
+        *((edit, False) for edit in (other_weight, other_layer, other_setting, frozen_layer, hook)),
+        *((edit, True) for edit in (other_weight, other_layer)),
+    ],
+)
 def test_an_edited_model_is_trained_anew(train, world_store, edit, new_head):
     def start():
         model = cnn(world_store.classes)

@@ -1,4 +1,4 @@
-"""The GPU renderer's two Triton kernels. ``packing`` explains their tables.
+"""The GPU renderer's two Triton kernels. ``gpu_render`` explains their tables.
 
 Resampling is separable. ``across`` takes each needed source row to the output's width. ``down_and_blend`` takes those
 rows to the output's height, and blends and flips them on the way out.
@@ -9,11 +9,11 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from nbsupport.gpu_renderer import packing
+from nbsupport.recombine.gpu_render import BACKGROUND, CUTOUT, FADED, SHARP, Line, Place
 
-_LINE, _PLACE = tl.constexpr(len(packing.Line._fields)), tl.constexpr(len(packing.Place._fields))
-_BACKGROUND, _CUTOUT = tl.constexpr(packing.BACKGROUND), tl.constexpr(packing.CUTOUT)
-_FADED, _SHARP = tl.constexpr(packing.FADED), tl.constexpr(packing.SHARP)
+_LINE, _PLACE = tl.constexpr(len(Line._fields)), tl.constexpr(len(Place._fields))
+_BACKGROUND, _CUTOUT = tl.constexpr(BACKGROUND), tl.constexpr(CUTOUT)
+_FADED, _SHARP = tl.constexpr(FADED), tl.constexpr(SHARP)
 
 
 @triton.jit

@@ -13,11 +13,9 @@ from scenes import ellipse, store_of
 from test_render import CASES
 
 from nbsupport import InputError, Recombination, RecombinedDataset, open_photos
-from nbsupport.gpu_renderer import render as device_render
-from nbsupport.gpu_renderer.colour import Colour
-from nbsupport.gpu_renderer.loading import rendered_batches
-from nbsupport.gpu_renderer.packing import pack
-from nbsupport.gpu_renderer.render import render_batch
+from nbsupport.recombine import gpu_render
+from nbsupport.recombine.gpu_colour import Colour
+from nbsupport.recombine.gpu_render import pack, render_batch, rendered_batches
 from nbsupport.segment.candidates import iou
 from nbsupport.train import Execution, get_recipe, new_classifier, train_classifier, training_data
 
@@ -58,7 +56,7 @@ def test_a_gpus_blocks_give_the_same_pixels_as_one(store, monkeypatch):
     data = RecombinedDataset(store, Recombination(originals=0), size=70, crop="simple")
     packed, found = pack(store, [data.plan(0)], with_masks=True), []
     for blocks in [(64, 64), (32, 128)]:
-        monkeypatch.setitem(device_render.BLOCKS, DEVICE.type, blocks)
+        monkeypatch.setitem(gpu_render.BLOCKS, DEVICE.type, blocks)
         found.append([tensor.int() for tensor in render_batch(packed, DEVICE)])
     torch.testing.assert_close(*found, atol=1, rtol=0)
 
@@ -122,7 +120,7 @@ def test_torchvisions_randaugment_stays_on_the_cpu_renderer(train, renderer):
 
 
 def test_a_renderer_that_differs_stops_the_run(train, monkeypatch):
-    monkeypatch.setattr(device_render, "render_batch", lambda *given: (render_batch(*given)[0].flip(1), None))
+    monkeypatch.setattr(gpu_render, "render_batch", lambda *given: (render_batch(*given)[0].flip(1), None))
     with pytest.raises(InputError, match="differs from the CPU's.*Set renderer to cpu"):
         train("gpu")
 
@@ -138,7 +136,7 @@ def test_nvjpeg_starts_only_when_the_stream_is_drained(monkeypatch):
     stream = SimpleNamespace(synchronize=lambda: calls.append("wait"))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
     monkeypatch.setattr("torchvision.io.decode_jpeg", lambda *_: calls.append("decode"))
-    device_render._decode([], torch.device("cuda"))
+    gpu_render._decode([], torch.device("cuda"))
     assert calls == ["wait", "decode"]
 
 

@@ -1,24 +1,38 @@
-"""A batch of plans as a few flat tensors, which a worker hands to the GPU renderer.
+"""Turns batches of plans into pixels on a GPU; or, for tests, in Triton's interpreter.
 
+Workers plan, read, and pack each batch into a few flat tensors. A thread renders one batch ahead, on its own stream.
 A sample has four *layers*: its background, its cut-out, the cut-out's faded mask, and the sharp mask.
 """
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, Dataset
 
-from nbsupport.recombine.cutouts import StoredCutout
-from nbsupport.recombine.placement import decoded, inside, spans
+from nbsupport.plumbing.devices import numbered
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.threads import ahead
+from nbsupport.recombine.dataset import RecombinedDataset, Request
+from nbsupport.recombine.gpu_colour import Colour
 from nbsupport.recombine.plan import Plan
+from nbsupport.recombine.render import cutout_layout, decoded, inside, render, spans
 from nbsupport.recombine.resample import UNFILTERED, Axis
 from nbsupport.store.rows import cutout_box
 from nbsupport.store.scenes import SceneStore
 
 BACKGROUND, CUTOUT, FADED, SHARP = range(4)
+TOLERANCE = 4  # of 255, as the mean difference from the CPU renderer
+BLOCKS = {"cuda": (16, 64), "cpu": (256, 256)}  # rows and columns; the interpreter pays per block
 
 
 class Line(NamedTuple):
@@ -59,6 +73,129 @@ class Packed(NamedTuple):
     most_rows: int
     size: int
     with_masks: bool
+
+
+class _Order(NamedTuple):
+    """What a worker hands over for one batch."""
+
+    packed: Packed
+    colour_values: Tensor
+    labels: Tensor  # [B, 2]: the cut-out's and the background's
+
+
+@dataclass
+class _Orders(Dataset):
+    data: RecombinedDataset
+    colour: Colour
+    host_decoding: float
+
+    def __getitem__(self, requests: list[Request]) -> _Order:
+        data = self.data
+        label_of = data.store.geometry.label
+        plans, labels = [], []
+        for index, draw, epoch in requests:
+            plan = data.plan(index, draw, epoch)
+            plans.append(plan)
+            labels.append([label_of.item(plan.scene), label_of.item(plan.background)])
+        packed = pack(data.store, plans, self.host_decoding, with_masks=data.recombination.label == "mixed")
+        return _Order(packed, self.colour.draw(data, requests), torch.tensor(labels))
+
+
+def rendered_batches(
+    data: RecombinedDataset,
+    requests: Iterable[list[Request]],
+    colour: Colour,
+    device: torch.device,
+    workers: int,
+    host_decoding: float,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields what ``data`` gives for each list of requests, on the device. The first is checked against the CPU."""
+    device = numbered(device)
+    is_cuda = device.type == "cuda"
+    stream = torch.cuda.Stream(device) if is_cuda else None
+
+    def finish(order: _Order) -> tuple[Tensor, Tensor]:
+        with torch.cuda.device(device) if is_cuda else nullcontext(), torch.cuda.stream(stream):
+            images, masks = render_batch(order.packed, device)
+            images = colour.apply(images, order.colour_values)
+            targets = _targets(data, order.labels.to(device, non_blocking=True), masks)
+        if stream:
+            stream.synchronize()  # only this thread waits
+        return images, targets
+
+    requests = iter(requests)
+    first = next(requests)
+    with torch.cuda.device(device) if is_cuda else nullcontext():
+        check_renderer(data.store, [data.plan(*request) for request in first], device, host_decoding)
+
+    orders = _Orders(data, colour, host_decoding)
+    loader = DataLoader(orders, None, sampler=chain([first], requests), num_workers=workers, pin_memory=is_cuda)
+    with ThreadPoolExecutor(1) as thread:
+        for images, targets in ahead(thread, finish, loader, 1):
+            if is_cuda:  # or their memory would be reused too early
+                images.record_stream(torch.cuda.current_stream(device))
+                targets.record_stream(torch.cuda.current_stream(device))
+            yield images, targets
+
+
+def _targets(data: RecombinedDataset, labels: Tensor, masks: Tensor | None) -> Tensor:
+    """Returns class indices; or with ``masks``, the two labels' weights by visible area."""
+    if masks is None:
+        column = 1 if data.recombination.label == "background" else 0
+        return labels[:, column].contiguous()
+    front, behind = F.one_hot(labels, len(data.classes)).float().unbind(1)
+    return torch.lerp(behind, front, masks.float().mean((1, 2))[:, None])
+
+
+def check_renderer(store: SceneStore, plans: Sequence[Plan], device: torch.device, host_decoding: float) -> None:
+    """Stops a run before it trains on wrong pixels."""
+    if device.type != "cuda" and (device.type != "cpu" or os.environ.get("TRITON_INTERPRET") != "1"):
+        raise InputError(f"The GPU renderer needs CUDA, but the device is {device}. Set renderer to cpu.")
+    images, _ = render_batch(pack(store, plans, host_decoding), device)
+    errors = []
+    for image, plan in zip(images.cpu().numpy(), plans, strict=True):
+        expected, _ = render(store, plan)
+        errors.append(np.abs(image.astype(np.int16) - expected).mean())
+    # One finely textured photo may differ by more, as two JPEG decoders do.
+    if np.mean(errors) > TOLERANCE or max(errors) > 3 * TOLERANCE:
+        raise InputError(
+            f"The GPU renderer differs from the CPU's on this machine: by {np.mean(errors):.1f} of 255 on average, "
+            f"and by {max(errors):.1f} on {store[plans[int(np.argmax(errors))].scene].key}. Set renderer to cpu."
+        )
+
+
+def render_batch(packed: Packed, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """Returns uint8 [B, 3, size, size], and the masks, bool [B, size, size], if they were packed."""
+    from nbsupport.recombine import gpu_kernels as kernels  # which imports Triton
+
+    lines, places, flags, source = (tensor.to(device, non_blocking=True) for tensor in packed[:4])
+    if packed.jpeg_lengths:
+        pictures = _decode(list(packed.jpegs.split(packed.jpeg_lengths)), device)
+        source = torch.cat([source, *(picture.reshape(-1) for picture in pictures)])
+    count, size = len(lines), packed.size
+    rows, columns = BLOCKS[device.type]
+    scratch = torch.empty(packed.scratch_rows, size, dtype=torch.float16, device=device)
+    images = torch.empty(count, 3, size, size, dtype=torch.uint8, device=device)
+    masks = torch.empty(count if packed.with_masks else 1, size, size, dtype=torch.uint8, device=device)
+    last_layer = SHARP if packed.with_masks else FADED
+    for layer in range(last_layer + 1):
+        grid = count, math.ceil(packed.most_rows / rows), math.ceil(size / columns)
+        kernels.across[grid](source, lines, places, scratch, size, layer, rows, columns)
+    grid = count, math.ceil(size / rows), math.ceil(size / columns)
+    kernels.down_and_blend[grid](lines, places, flags, scratch, images, masks, size, packed.with_masks, rows, columns)
+    return images, masks.bool() if packed.with_masks else None
+
+
+def _decode(jpegs: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Returns each JPEG as uint8 [3, H, W] on the device."""
+    try:
+        from torchvision.io import decode_jpeg  # deprecated since 0.29
+    except ImportError as error:
+        raise InputError("This torchvision no longer decodes JPEGs on a GPU. Set host_decoding to 1.") from error
+    if device.type == "cuda":
+        # nvJPEG does not wait for this stream, whose queued kernels may still read the memory that it is handed.
+        torch.cuda.current_stream(device).synchronize()
+    return decode_jpeg(jpegs, "RGB", device)
 
 
 def pack(store: SceneStore, plans: Sequence[Plan], host_decoding: float = 0, with_masks: bool = False) -> Packed:
@@ -125,8 +262,8 @@ class _Packer:
             return
         if plan.paste.after_crop:
             frame = [_Window(Axis(0, 1, plan.size), 0, plan.size)] * 2
-        cutout = StoredCutout(self.store, plan.scene)
-        placed = spans(plan.paste, cutout.size, cutout.inset, frame[0].axis, frame[1].axis)
+        cutout_size, inset = cutout_layout(self.store, plan.scene)
+        placed = spans(plan.paste, cutout_size, inset, frame[0].axis, frame[1].axis)
         if placed is None:
             return
         colour, faded = [], []

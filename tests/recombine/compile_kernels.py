@@ -6,8 +6,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from nbsupport.gpu_renderer import kernels
-from nbsupport.gpu_renderer.render import BLOCKS
+from nbsupport.recombine import gpu_kernels as kernels
+from nbsupport.recombine.gpu_render import BLOCKS
 
 TYPES = {"lines": "*fp32", "places": "*i64", "flags": "*i32", "scratch": "*fp16", "size": "i32"}
 TYPES |= dict.fromkeys(["source", "images", "masks"], "*u8")

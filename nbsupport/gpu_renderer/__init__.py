@@ -1,1 +1,0 @@
-"""Plans to pixels on a GPU: packing in the loader's workers, two Triton kernels, and colour augmentation."""
