@@ -181,7 +181,7 @@ def test_an_alpha_of_the_earlier_rule_is_warned_of_and_chosen_again(train, photo
     with pytest.warns(UserWarning, match="alpha, 0, was chosen by an earlier rule"):
         earlier_weights = weights(earlier)
 
-    monkeypatch.setattr("nbsupport.train.fitting.train_loop", None)
+    monkeypatch.setattr("nbsupport.train.fitting.train_loop", lambda *_: pytest.fail("it trains"))
     again = train(**how)
     assert load_classifier(again.folder).alpha == again.scores["llb/alpha"] == 1
     assert torch.equal(weights(again), earlier_weights)
