@@ -275,6 +275,12 @@ def _fault_of_plan(edited: Any, before: Plan, store: SceneStore) -> str:
 def _in_whole_pixels(plan: Plan) -> Plan:
     paste = plan.paste
     if paste is not None:
-        left, top, width, height = (int(round(value)) for value in (paste.left, paste.top, paste.width, paste.height))
-        paste = Paste(left, top, max(width, 1), max(height, 1), float(paste.sigma), paste.after_crop)
+        paste = replace(  # which keeps a subclass, by which a rule can tell that this paste must not be refitted
+            paste,
+            left=int(round(paste.left)),
+            top=int(round(paste.top)),
+            width=max(int(round(paste.width)), 1),
+            height=max(int(round(paste.height)), 1),
+            sigma=float(paste.sigma),
+        )
     return replace(plan, background=int(plan.background), paste=paste)
