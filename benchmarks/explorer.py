@@ -24,9 +24,8 @@ from PIL import Image
 from skimage.data import astronaut
 
 from nbsupport import LLB, load_classifier
-from nbsupport.measure import ObjectIndex
-from nbsupport.measure.latent import explanations, objects
-from nbsupport.models.vit_backbones import run_whole
+from nbsupport.measure import ObjectIndex, objects
+from nbsupport.models.llb_model import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.plumbing.devices import pick_device
@@ -92,7 +91,7 @@ def keep_tokens(index: ObjectIndex) -> float:
     pixels = model.normalise(model.preprocessing(index.photos[0][0])[None].to(model.device) / 255)
     arguments = model.network.backbone, pixels, [model.network.tap]
     visual = run_whole(*arguments)
-    patch.object(explanations, "run_whole", lambda *_: visual).start()
+    patch.object(objects, "run_whole", lambda *_: visual).start()
     return statistics.median(milliseconds(lambda: run_whole(*arguments).logits.cpu()) for _ in range(3))
 
 

@@ -25,11 +25,10 @@ from sklearn.linear_model import LogisticRegression
 from nbsupport import build_store
 from nbsupport.photos.reader import capped
 from nbsupport.segment import get_segmentation
+from nbsupport.segment.careful import GRID, MOST_OVERLAP, Masks, chances_to_be_main, with_other_instances
 from nbsupport.segment.prompts import class_prompts
-from nbsupport.segment.separator import WeighingFinder
-from nbsupport.segment.signs import GRID, Masks
-from nbsupport.segment.weighing import MOST_OVERLAP, chances_to_be_main, with_other_instances
-from nbsupport.store.doubt import signs_of_doubt
+from nbsupport.segment.separator import Finder
+from nbsupport.store.rows import signs_of_doubt
 
 Weights = dict[str, float]
 
@@ -45,7 +44,7 @@ class Example:
 @torch.inference_mode()
 def examples_of(photos: Sequence[Labelled]) -> list[Example]:
     settings = get_segmentation("careful", threshold=0)
-    finder = WeighingFinder(settings, [], torch.device("cpu"))
+    finder = Finder(settings, [], torch.device("cpu"))
     examples = []
     for photo in photos:
         pixels = np.asarray(capped(Image.open(photo.path).convert("RGB"), settings.max_side))

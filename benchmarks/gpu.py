@@ -31,11 +31,8 @@ from torchvision.datasets import ImageFolder
 from nbsupport import Recombination, build_store, open_photos
 from nbsupport.plumbing.devices import autocast, pick_device, pick_precision, pick_workers
 from nbsupport.train import Execution, get_recipe, new_classifier
-from nbsupport.train.augment import augment_batch
-from nbsupport.train.batches import batches
-from nbsupport.train.loading import load_batches
 from nbsupport.train.optimisers import make_optimizer
-from nbsupport.train.samples import training_samples
+from nbsupport.train.samples import augment_batch, batches, load_batches, training_samples
 
 Stream = Generator[Sequence[Tensor], None, None]
 PLAIN, SYNTHETIC = "ImageFolder, without ForAug", "synthetic tensors"

@@ -21,9 +21,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from nbsupport import Recombination, RecombinedDataset, SceneStore
-from nbsupport.store.manifest import write_manifest
+from nbsupport.store.files import write_manifest, write_shard
 from nbsupport.store.rows import SCHEMA, Separation, encode_row
-from nbsupport.store.shards import write_shard
 
 ROWS_PER_SHARD = 2048  # about as many as a shard of real photos has
 OPEN = (

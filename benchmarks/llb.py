@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from nbsupport import LLB, load_classifier
 from nbsupport.llb import get_branches
-from nbsupport.llb.loss import branch_losses
-from nbsupport.models.vit_backbones import run_whole
+from nbsupport.llb.branch import branch_losses
+from nbsupport.models.llb_model import run_whole
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.train import get_recipe, new_branches
 from nbsupport.train.branches import Branches

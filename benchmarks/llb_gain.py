@@ -20,11 +20,10 @@ from torch import Tensor, nn
 
 from nbsupport import LLB, load_classifier, open_photos
 from nbsupport.llb import Branch, get_branches
-from nbsupport.llb.branch import BranchOutput
-from nbsupport.llb.loss import mix
+from nbsupport.llb.branch import BranchOutput, mix
 from nbsupport.llb.settings import BranchSettings
 from nbsupport.measure import read_groups
-from nbsupport.measure.bias.studies.by_group import group_accuracies
+from nbsupport.measure.bias.studies import group_accuracies
 from nbsupport.measure.intervals import Estimate, bootstrap_means, lowest, summary
 from nbsupport.models import Classifier
 from nbsupport.photos.collection import Photos

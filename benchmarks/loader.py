@@ -27,13 +27,12 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from nbsupport import Recombination, RecombinedDataset, SceneStore, build_store, open_photos
-from nbsupport.gpu_renderer.hybrid import Uncoloured
-from nbsupport.gpu_renderer.packing import pack
-from nbsupport.gpu_renderer.rand_augment import timms_rand_augment
-from nbsupport.recombine import placement
+from nbsupport.recombine import render
+from nbsupport.recombine.dataset import Request
+from nbsupport.recombine.gpu_colour import Uncoloured, timms_rand_augment
+from nbsupport.recombine.gpu_render import pack
 from nbsupport.train import Recipe, get_recipe, training_data
-from nbsupport.train.batches import Request, batches
-from nbsupport.train.loading import device_colour
+from nbsupport.train.samples import batches, device_colour
 
 ROUNDS = 21
 BATCH = 30
@@ -74,7 +73,7 @@ def with_opencv(load: Load, requests: list[Request]) -> object:
 def straightforward(data: RecombinedDataset, requests: list[Request]) -> object:
     samples = []
     for request in requests:
-        placement._last_decoded.clear()  # a repeat decodes its scene again
+        render._last_decoded.clear()  # a repeat decodes its scene again
         samples.append(data.image_and_label(*request))
     return default_collate(samples)
 

@@ -15,10 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from nbsupport import SceneStore
-from nbsupport.store.manifest import write_manifest
-from nbsupport.store.merging import merge_shards
+from nbsupport.store.files import list_shards, merge_shards, write_manifest, write_shard
 from nbsupport.store.rows import SCHEMA, Separation, encode_row, labelled
-from nbsupport.store.shards import list_shards, write_shard
 
 PICTURE = np.full((24, 24, 3), 90, np.uint8)
 ROW = encode_row("", "", PICTURE, Separation(np.pad(np.ones((12, 12), bool), 6), PICTURE), 85)

@@ -22,7 +22,7 @@ from sklearn.metrics import roc_auc_score
 
 from nbsupport import Recombination, SceneStore, build_store, load_classifier
 from nbsupport.measure import class_evidence
-from nbsupport.recombine.backgrounds import allowed_backgrounds
+from nbsupport.recombine.planner import allowed_backgrounds
 
 PRESETS = ("fast", "careful")
 OUTSIDER = "resnet50.a1_in1k"  # looks for the class in the backgrounds, and is not among the judges

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from nbsupport import Recombination, audit, build_store, open_photos
-from nbsupport.measure.comparisons import seed_difference
+from nbsupport.measure.intervals import seed_difference
 from nbsupport.photos.builtin import locate_data
 from nbsupport.train import Execution, get_recipe, new_classifier, train_classifier
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from nbsupport import Recombination, audit, build_store, load_classifier, open_photos
-from nbsupport.measure.comparisons import seed_difference
+from nbsupport.measure.intervals import seed_difference
 from nbsupport.train import Execution, get_recipe, new_classifier, train_classifier
 
 TRAINING_PHOTOS = 500

@@ -17,14 +17,15 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from nbsupport import SceneStore, load_classifier, open_photos
+from nbsupport.cli.jobs import notebook_parameters
 from nbsupport.cli.main import main as nbsupport
+from nbsupport.cli.run import SHIPPED
 from nbsupport.measure import group_table, read_groups
 from nbsupport.models import Classifier
-from nbsupport.runs.shipped import DEFAULTS
 from nbsupport.train import with_fitted_head
 from nbsupport.train.photo_cache import Cache, feature_rows
 
-COMMAND = DEFAULTS["10_shortcuts"]
+COMMAND = {name: each.default for name, each in notebook_parameters(SHIPPED / "notebooks/10_shortcuts.ipynb").items()}
 STRENGTHS = (0.01, 0.03, 0.1, 0.3, 1, 3)
 
 

@@ -17,14 +17,15 @@ import torch
 
 from nbsupport import open_photos
 from nbsupport.photos.collection import Photos
-from nbsupport.segment.build import _Stage
+from nbsupport.segment import get_segmentation
+from nbsupport.segment.build import Stage
 from nbsupport.segment.candidates import iou, make_candidates
 from nbsupport.segment.separator import Trace
 from nbsupport.store.updates import update_store
 
 
 @torch.inference_mode()
-def straightforward(stage: _Stage, index: int) -> Trace:
+def straightforward(stage: Stage, index: int) -> Trace:
     trace, finder = stage.read(index), stage.finder
     masks: list[np.ndarray] = []
     assert isinstance(trace, Trace)
@@ -38,7 +39,7 @@ def straightforward(stage: _Stage, index: int) -> Trace:
 
 
 def compare(title: str, photos: Photos, **changes: Any) -> None:
-    stage = _Stage(photos, "fast", None, None, None, (), "auto", changes)
+    stage = Stage(photos, get_segmentation("fast", **changes), "auto")
     straightforward(stage, 0)  # loads the models
     started = time.perf_counter()
     traces = [straightforward(stage, index) for index in range(len(photos))]

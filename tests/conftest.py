@@ -7,7 +7,7 @@ from hypothesis import settings
 from scenes import write_scenes
 
 from nbsupport import build_store, open_photos
-from nbsupport.photos.synthetic import make_world
+from nbsupport.photos.builtin import make_world
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -12,12 +12,11 @@ import torch
 from safetensors.torch import load_file
 
 from nbsupport import InputError, Recombination, SceneStore, build_store, open_photos
-from nbsupport.photos.synthetic import make_world
+from nbsupport.photos.builtin import make_world
 from nbsupport.segment import build
-from nbsupport.store import merging, writer
-from nbsupport.store.copies import local_copy
-from nbsupport.store.index import latest_rows
-from nbsupport.store.shards import list_shards
+from nbsupport.store import files, updates
+from nbsupport.store.index import list_rows
+from nbsupport.store.scenes import local_copy
 from nbsupport.train import Execution, classifiers, get_recipe, new_classifier, train_classifier
 
 KILLS = 6
@@ -35,7 +34,7 @@ def logged(function, log, describe):
 
 
 def segment(world, folder, log):
-    writer.SHARD_SECONDS, merging.PEERS = 0.01, 2  # so that kills fall into merges too
+    updates.SHARD_SECONDS, files.PEERS = 0.01, 2  # so that kills fall into merges too
     build.encode_row = logged(build.encode_row, log, lambda key, *_: key)
     build_store(open_photos(world / "photos"), folder, masks=world / "masks")
 
@@ -77,14 +76,14 @@ def test_segmentation_survives_kill_9(tmp_path):
     folder, saved = tmp_path / "killed", set()
     for attempt, moment in enumerate([*random.Random(0).choices(range(1, 20), k=KILLS), None]):
         assert saved.isdisjoint(run(segment, world, folder, tmp_path / f"log{attempt}", moment))
-        before, saved = saved, set(latest_rows(folder, list(list_shards(folder)))["key"].to_pylist())
+        before, saved = saved, set(list_rows(folder).table["key"].to_pylist())
         assert attempt < KILLS or len(before) > 10
     assert SceneStore(folder).fingerprint == SceneStore(whole).fingerprint
     SceneStore(folder).verify()
 
 
 def segment_part(world, folder, part):
-    writer.SHARD_SECONDS, merging.PEERS = 0, 2
+    updates.SHARD_SECONDS, files.PEERS = 0, 2
     build_store(open_photos(world / "photos"), folder, masks=world / "masks", part=part)
 
 
@@ -94,7 +93,7 @@ def test_jobs_write_and_merge_one_store_at_once(world, world_store, tmp_path):
         job.start()
     for job in jobs:
         job.join()
-    assert [job.exitcode for job in jobs] == [0, 0, 0] and len(list_shards(tmp_path)) < 24
+    assert [job.exitcode for job in jobs] == [0, 0, 0] and len(files.list_shards(tmp_path)) < 24
     assert SceneStore(tmp_path).fingerprint == world_store.fingerprint
 
 

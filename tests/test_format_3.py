@@ -76,8 +76,9 @@ def test_its_stores_and_finished_runs_are_reused_and_its_stopped_run_continues(p
 
 
 @pytest.mark.filterwarnings("ignore:.*near chance")
-def test_its_audit_gives_the_same_numbers_and_its_answers_are_reused(program, capsys):
+def test_its_audit_gives_the_same_numbers_and_a_rerun_reuses_its_answers(program, capsys):
     before = pd.read_csv("out/audits/mine/table.csv").drop(columns="note")
     after = pd.read_csv(program.audited() / "table.csv").drop(columns="note")
     pd.testing.assert_frame_equal(after, before)
+    program.audited()
     assert "Reusing all 20 answers" in capsys.readouterr().out

@@ -106,7 +106,7 @@ def add_audit_flags(audit: ArgumentParser) -> None:
 def run_audit(arguments: Namespace) -> int:
     """Audits the models on a store, or on photos that it first cuts out, and returns the exit status."""
     from nbsupport.measure import audit, read_groups
-    from nbsupport.measure.bias.audit_files import PAGE
+    from nbsupport.measure.bias.report import PAGE
     from nbsupport.segment import build_store
     from nbsupport.show import save_report
     from nbsupport.store import SceneStore
@@ -142,10 +142,10 @@ def _photos_to_audit(source: Path, models: dict[str, "Classifier"], arguments: N
 
     Without ``--split``, those are all photos of a folder without splits, and ``val`` of one that has some.
     """
-    from nbsupport.models.matching import match_outputs
-    from nbsupport.models.trained_photos import joined
+    from nbsupport.models.checkpoints import joined
+    from nbsupport.models.classifier import match_outputs
     from nbsupport.photos import open_photos
-    from nbsupport.train.unseen import unseen_photos
+    from nbsupport.train.samples import unseen_photos
 
     try:
         photos = open_photos(source, arguments.split)

@@ -21,22 +21,20 @@ from nbsupport.cli.model_flags import flagged_model
 from nbsupport.models import Classifier, load_classifier
 from nbsupport.models.timm_models import without_files
 from nbsupport.photos import open_photos
-from nbsupport.photos.archives import is_archive, unpacked
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos, check_one_scale
-from nbsupport.photos.folders import files_under
+from nbsupport.photos.folders import files_under, is_archive, unpacked
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import is_photo
+from nbsupport.photos.tables import write_table
 from nbsupport.plumbing.checks import BatchSize, Draws, checked
 from nbsupport.plumbing.devices import pick_device, pick_workers
-from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.errors import InputError, from_extra, some
 from nbsupport.plumbing.files import atomic, digest
-from nbsupport.plumbing.progress import Progress
-from nbsupport.plumbing.tables import write_table
-from nbsupport.plumbing.weights import from_extra
+from nbsupport.plumbing.loops import Progress
 from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.store import SceneStore
-from nbsupport.train.evaluate import PhotoBatches
+from nbsupport.train.photo_cache import photo_batches
 
 _STORED = ("originals", "cutouts", "masks", "backgrounds")
 
@@ -89,7 +87,7 @@ def predict(model: Classifier, photos: Photos, batch_size: int = 32) -> pd.DataF
     model.check_trained()
     batch_size = checked("batch_size", batch_size, BatchSize)
     indices = photos.reading_order(range(len(photos)))
-    batches = PhotoBatches(photos, model.preprocessing, batch_size, pick_workers(model.device), indices)
+    batches = photo_batches(photos, model.preprocessing, batch_size, pick_workers(model.device), indices)
     rows = {}
     with Progress("Predicting", len(photos), "photos") as progress:
         for batch in batches:

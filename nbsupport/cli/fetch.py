@@ -11,8 +11,8 @@ from nbsupport.measure import named_model
 from nbsupport.photos import locate_data
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import get_studies
-from nbsupport.segment import patch_features
-from nbsupport.segment.back_ends import weights_to_load
+from nbsupport.segment.careful import PATCH_MODEL, PatchModel
+from nbsupport.segment.separator import weights_to_load
 from nbsupport.segment.settings import PAINTING, resolve
 
 Loaders = dict[str, Callable[[], object]]  # what is fetched -> the call that loads it
@@ -45,7 +45,7 @@ def loaders_for(jobs: Sequence[Job]) -> Loaders:
         if job.has("segmentation"):
             loaders.update(_for_segmentation(job))
         if job.has("audit_changes") or job.has("method"):  # a verdict looks for what the masks left behind
-            loaders[patch_features.WEIGHTS] = partial(patch_features.PatchModel, torch.device("cpu"))
+            loaders[PATCH_MODEL] = partial(PatchModel, torch.device("cpu"))
         if job.has("own_studies"):
             loaders.update(_for_varied_stores(job, jobs))
     return loaders

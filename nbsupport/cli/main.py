@@ -49,7 +49,7 @@ def _run_command(arguments: Namespace) -> int:
         case "run" | "fetch":
             _run_presets(arguments)
         case "predict":
-            from nbsupport.cli.predict import run_predict
+            from nbsupport.cli.export import run_predict
 
             run_predict(arguments)
         case "export":

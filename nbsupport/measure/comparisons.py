@@ -20,8 +20,7 @@ from nbsupport.photos.names import class_name
 from nbsupport.plumbing.errors import some
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.texts import parse_yaml
-from nbsupport.runs.experiments import find_experiments
-from nbsupport.runs.records import Run
+from nbsupport.runs.records import Run, find_experiments
 
 Experiments = Mapping[str, Mapping[str, Sequence[Run]]]
 Place = tuple[str, str]  # row, column

@@ -12,9 +12,8 @@ import torch
 
 from nbsupport.measure.objects import ObjectIndex, llb_rows
 from nbsupport.models import LLB
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.matching import find_outputs
-from nbsupport.models.vit_backbones import run_whole
+from nbsupport.models.classifier import Classifier, find_outputs
+from nbsupport.models.llb_model import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import imagenet_groups
 from nbsupport.plumbing.errors import InputError, unknown_name

@@ -8,7 +8,7 @@ from nbsupport.measure.bias.kept_scores import keep_audit
 from nbsupport.measure.bias.report import Report
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.classifier import Classifier
-from nbsupport.models.references import split_name
+from nbsupport.models.weight_files import split_name
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike

@@ -14,21 +14,21 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from nbsupport.llb.loss import mix
+from nbsupport.llb.branch import mix
 from nbsupport.llb.muting import BranchPass, log_odds
 from nbsupport.models import LLB
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.vit_backbones import run_whole
+from nbsupport.models.llb_model import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import MAX_PIXELS
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.row_cache import Rows
 from nbsupport.recombine import Recombination, RecombinedDataset
-from nbsupport.recombine.crops import Framing
+from nbsupport.recombine.plan import Framing
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
-from nbsupport.train.unseen import seen_photos, unseen_photos
+from nbsupport.train.samples import seen_photos, unseen_photos
 
 _MASKS_AT_ONCE = 256
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nbsupport.identity.describing import all_settings
-from nbsupport.identity.reuse import kept_parts
 from nbsupport.llb.settings import BranchSettings
 from nbsupport.plumbing.errors import InputError, differences
-from nbsupport.recombine.studies import get_arms
+from nbsupport.plumbing.identity import all_settings
+from nbsupport.plumbing.reuse import kept_parts
+from nbsupport.recombine.settings import get_arms
 from nbsupport.runs.records import Run
 from nbsupport.store import SceneStore
 from nbsupport.train.recipes import RECIPES, Recipe

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from nbsupport.llb.loss import mix
-from nbsupport.measure.bias.studies.by_group import WORST, group_accuracies
+from nbsupport.llb.branch import mix
+from nbsupport.measure.bias.studies import WORST, group_accuracies
 from nbsupport.measure.intervals import Estimate, bootstrap_means, lowest, summary
 from nbsupport.models import LLB, load_classifier
-from nbsupport.models.classifier import Classifier
+from nbsupport.models.checkpoints import joined
+from nbsupport.models.classifier import Classifier, match_outputs
 from nbsupport.models.fast_passes import FastPasses
-from nbsupport.models.matching import match_outputs
-from nbsupport.models.trained_photos import joined
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.groups import Groups, file_and_column, groups_of
 from nbsupport.photos.names import imagenet_lineages
@@ -28,11 +27,10 @@ from nbsupport.plumbing.files import PathLike
 from nbsupport.runs import Run, project_path
 from nbsupport.runs.records import add_scores
 from nbsupport.store import SceneStore
-from nbsupport.train.branches import load_branches
+from nbsupport.train.branches import ALPHAS, load_branches
 from nbsupport.train.format_1 import recorded
-from nbsupport.train.llb_validation import ALPHAS
 from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
-from nbsupport.train.unseen import seen_photos, unseen_photos
+from nbsupport.train.samples import seen_photos, unseen_photos
 
 _RESAMPLES = 2000
 ALL = "all photos"

@@ -15,7 +15,7 @@ from nbsupport.plumbing.devices import autocast, pick_precision
 from nbsupport.segment import trace_photos
 from nbsupport.segment.prompts import class_prompts
 from nbsupport.segment.separator import Trace
-from nbsupport.train.evaluate import check_classes
+from nbsupport.train.fitting import check_classes
 from nbsupport.train.heads import check_head
 
 Item = TypeVar("Item")

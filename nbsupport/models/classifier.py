@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as transform
 
-from nbsupport.identity.describing import AS_BUILT, Describer, layer_parts
-from nbsupport.identity.user_code import is_users
 from nbsupport.models.adapters import Adapter
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.checks import Checked, Positive, Side
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.identity import AS_BUILT, Describer, layer_parts
+from nbsupport.plumbing.user_code import is_users
 
 Source = dict[str, Any]  # how to build a network again: its library, name and arguments
 NO_PHOTOS = np.empty(0, np.int64)

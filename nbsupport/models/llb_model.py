@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import VisionTransformer as TorchvisionViT
 
-from nbsupport.llb.branch import Branch, BranchSettings, branch_losses, mix
+from nbsupport.llb.branch import Branch, branch_losses, mix
+from nbsupport.llb.settings import BranchSettings
 from nbsupport.models.classifier import Classifier, Preprocessing, Reference, Source, mark_as_built, name_weights
 from nbsupport.models.other_libraries import build_network
 from nbsupport.models.timm_models import from_timm, heads_of, with_head, without_files

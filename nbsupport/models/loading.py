@@ -26,9 +26,8 @@ from nbsupport.models.other_libraries import from_torchvision, from_transformers
 from nbsupport.models.timm_models import from_timm, from_timm_folder
 from nbsupport.models.weight_files import fill, from_mae, from_moco, from_state_dict, read_weights, split_name
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.errors import InputError, fetching, some
 from nbsupport.plumbing.files import PathLike
-from nbsupport.plumbing.weights import fetching
 
 _FILE_ENDINGS = (".safetensors", ".pth", ".pt", ".ckpt", ".tar", ".bin")
 _NEEDED = {"size", "mean", "std"}  # of a model that comes without any preprocessing

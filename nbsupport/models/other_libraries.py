@@ -14,8 +14,7 @@ from nbsupport.models.adapters import Adapter, Channels
 from nbsupport.models.classifier import Classifier, Preprocessing, Source, mark_as_built, per_channel
 from nbsupport.models.timm_models import from_timm, without_files
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.plumbing.errors import InputError, some, unknown_name
-from nbsupport.plumbing.weights import fetching, from_hub
+from nbsupport.plumbing.errors import InputError, fetching, from_hub, some, unknown_name
 
 _TEST_SIDES = (640, 400)  # of the pictures on which a processor is measured
 

@@ -24,9 +24,8 @@ from nbsupport.models.classifier import (
     rebuilding,
     square_side,
 )
-from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.errors import InputError, fetching
 from nbsupport.plumbing.seeds import seeded
-from nbsupport.plumbing.weights import fetching
 
 
 def from_timm(name: str, arguments: Mapping[str, Any], size: int | None = None, pretrained: bool = False) -> Classifier:

@@ -23,8 +23,7 @@ from torchvision import models
 from nbsupport.models.classifier import Classifier
 from nbsupport.models.other_libraries import from_torchvision
 from nbsupport.models.timm_models import from_timm
-from nbsupport.plumbing.errors import InputError, some, unknown_name
-from nbsupport.plumbing.weights import fetching
+from nbsupport.plumbing.errors import InputError, fetching, some, unknown_name
 
 Weights = dict[str, Tensor]
 Saved = dict[str, Weights]  # a file's dictionaries of tensors, by the entries that lead to them: "state_dict/"

@@ -9,13 +9,13 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from nbsupport.identity.parts import identify
-from nbsupport.identity.reuse import keep_identity, kept_parts, say
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.layouts import open_photos
 from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike, atomic
+from nbsupport.plumbing.identity import identify
+from nbsupport.plumbing.reuse import keep_identity, kept_parts, say
 
 BUILT_IN = {"synthetic": (1200, 300), "synthetic-fair": (60, 300), "imagenette": (9469, 3925)}  # train, val
 

@@ -23,8 +23,7 @@ from nbsupport.photos.mask_pixels import read_mask, stored_values, stores_white_
 from nbsupport.photos.reader import UnreadableImage, open_image, read_deep, value_range
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import atomic, digest
-from nbsupport.plumbing.progress import Progress
-from nbsupport.plumbing.threads import ahead
+from nbsupport.plumbing.loops import Progress, ahead
 
 # A file this young could be changed again within one tick of its disk's clock, and so keep its stamp.
 SETTLING_SECONDS = 2

@@ -149,7 +149,7 @@ def _torchrun(device: torch.device, processes: int, nodes: int) -> list[str]:
         return [*torchrun, "--standalone", "--local-addr=127.0.0.1"]
     given = int(os.environ.get("SLURM_JOB_NUM_NODES", 0))
     if nodes > given:
-        raise InputError(f"nodes is {nodes}, but this is no SLURM job with so many ({given}). See docs/clusters.md.")
+        raise InputError(f"nodes is {nodes}, but this is no SLURM job with so many ({given}). See docs/training.md.")
     with socket.socket() as probe:
         probe.bind(("", 0))
         meeting = f"{socket.gethostname()}:{probe.getsockname()[1]}"

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numba import njit
 
-from nbsupport.plumbing.kernels import compiled
+from nbsupport.plumbing.devices import compiled
 from nbsupport.recombine import resample
 from nbsupport.recombine.resample import UNFILTERED, Axis, Span, low_pass, needed
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.checks import Count, Natural, checked
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.seeds import seeded
+from nbsupport.plumbing.user_code import function_name
 from nbsupport.recombine.plan import Crop, Framing, Key, Plan
 from nbsupport.recombine.planner import Planner, RandomNumbers, generator_for, random_numbers
 from nbsupport.recombine.render import render, steps_for

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from nbsupport.plumbing.devices import numbered
 from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.threads import ahead
+from nbsupport.plumbing.loops import ahead
 from nbsupport.recombine.dataset import RecombinedDataset, Request
 from nbsupport.recombine.gpu_colour import Colour
 from nbsupport.recombine.plan import Plan

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from nbsupport.identity.user_code import function_name
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.seeds import derive_seed, seeded, uniforms
+from nbsupport.plumbing.user_code import function_name
 from nbsupport.recombine.plan import Framing, Key, Paste, Plan
 from nbsupport.recombine.settings import Recombination
 from nbsupport.store.scenes import SceneStore

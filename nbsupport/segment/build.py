@@ -15,12 +15,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nbsupport.identity.describing import Describer
-from nbsupport.identity.parts import Identity, identify
-from nbsupport.identity.reuse import say
-from nbsupport.identity.user_code import function_name
 from nbsupport.models import checkpoints
-from nbsupport.models.references import split_name
+from nbsupport.models.weight_files import split_name
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.folders import files_under
@@ -30,8 +26,11 @@ from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import PathLike, digest
-from nbsupport.plumbing.launch import launch
-from nbsupport.plumbing.threads import ahead
+from nbsupport.plumbing.identity import Describer, Identity, identify
+from nbsupport.plumbing.loops import ahead
+from nbsupport.plumbing.ranks import launch
+from nbsupport.plumbing.reuse import say
+from nbsupport.plumbing.user_code import function_name
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.careful import WEIGHTS
 from nbsupport.segment.infills import infill_weights

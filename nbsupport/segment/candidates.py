@@ -16,8 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nbsupport.models import load_classifier
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.matching import find_outputs
+from nbsupport.models.classifier import Classifier, find_outputs
 from nbsupport.plumbing.errors import some
 from nbsupport.segment.networks import Detection
 from nbsupport.store.rows import mask_box

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou
 
 from nbsupport.plumbing.devices import fast_precision
-from nbsupport.plumbing.weights import fetching
+from nbsupport.plumbing.errors import fetching
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.networks import model_input
 from nbsupport.store.rows import mask_box

@@ -22,8 +22,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.datasets.utils import check_integrity, download_url
 
+from nbsupport.plumbing.errors import fetching, from_extra
 from nbsupport.plumbing.seeds import derive_seed
-from nbsupport.plumbing.weights import fetching, from_extra
 from nbsupport.segment.settings import PAPER_GROWTH, Segmentation
 
 LAMA_URL = "https://github.com/Sanster/models/releases/download/add_big_lama/big-lama.pt"

@@ -22,8 +22,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as transform
 
 from nbsupport.plumbing.devices import fast_precision
-from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.weights import fetching, from_extra, from_hub
+from nbsupport.plumbing.errors import InputError, fetching, from_extra, from_hub
 from nbsupport.segment.prompts import without_parent
 from nbsupport.segment.settings import Segmentation
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nbsupport.photos.names import as_a_number, class_name, imagenet_lineages, plain
+from nbsupport.photos.tables import read_table
 from nbsupport.plumbing.checks import checked
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import PathLike
-from nbsupport.plumbing.tables import read_table
 
 Lineages = Mapping[str, str | Sequence[str]] | PathLike
 

@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nbsupport.identity.user_code import function_name
 from nbsupport.models import load_classifier
 from nbsupport.plumbing.devices import numbered
 from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.user_code import function_name
 from nbsupport.segment.candidates import Candidate, Judges, candidate_score, grow, make_candidates, merged
 from nbsupport.segment.careful import PATCH_MODEL, PatchModel, Proposals, choose
 from nbsupport.segment.infills import PLAIN_INFILLS, painter

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
-from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.identity import Identity, identify
 from nbsupport.segment.build import VERSION, Stage, build_store, function_checksum, local_checksums
 from nbsupport.segment.candidates import Candidate
 from nbsupport.segment.infills import infill_weights

@@ -1,21 +1,23 @@
 """Figures and widgets. They ask the other folders for every number."""
 
-from nbsupport.show.bias_widget import bias_widget, probe_figure
 from nbsupport.show.biases import (
     attribution_overlays,
     background_arrows,
+    bias_widget,
     centre_grids,
+    centre_probe_grids,
     condition_sheet,
     focus_bars,
     leaning_examples,
+    probe_figure,
     save_report,
     size_curves,
+    size_probe_curves,
 )
 from nbsupport.show.canvas import picture_sheet
 from nbsupport.show.explorer import object_explorer
 from nbsupport.show.maps import centroid_explorer, centroid_maps, map_panels, pair_explorer
 from nbsupport.show.objects import explanation_figure, object_galleries, object_maps
-from nbsupport.show.probes import centre_probe_grids, size_probe_curves
 from nbsupport.show.results import LiveCurves, arm_bars, as_markdown, save_tables
 from nbsupport.show.samples import recombination_widget, sample_sheet, schedule_plot, study_sheet
 from nbsupport.show.scenes import class_photos, contact_sheet, infill_sheet, review_widget, trace_steps

@@ -12,8 +12,8 @@ from IPython.display import DisplayHandle
 from matplotlib.ticker import MaxNLocator
 
 from nbsupport.measure.comparisons import Table
+from nbsupport.photos.tables import write_table
 from nbsupport.plumbing.files import PathLike, atomic
-from nbsupport.plumbing.tables import write_table
 from nbsupport.runs import Run
 from nbsupport.show.canvas import Figure, colour, panels, plain
 

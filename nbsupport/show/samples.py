@@ -8,11 +8,11 @@ from typing import Any, get_args, get_type_hints
 import ipywidgets
 from matplotlib.ticker import PercentFormatter
 
-from nbsupport.identity.user_code import function_name
 from nbsupport.photos.names import class_name
+from nbsupport.plumbing.user_code import function_name
 from nbsupport.recombine import Recombination, RecombinedDataset
-from nbsupport.recombine.crops import Crop
-from nbsupport.recombine.studies import Arm
+from nbsupport.recombine.plan import Crop
+from nbsupport.recombine.settings import Arm
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, picture_sheet, plain, spread
 from nbsupport.show.widgets import Panel, Picture, react
 from nbsupport.store import SceneStore

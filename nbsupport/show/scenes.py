@@ -19,7 +19,7 @@ from nbsupport.photos.names import class_name
 from nbsupport.photos.names import plain as plain_name
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.segment.candidates import grow
-from nbsupport.segment.plain_infill import PLAIN_INFILLS
+from nbsupport.segment.infills import PLAIN_INFILLS
 from nbsupport.segment.separator import Trace
 from nbsupport.segment.settings import PAPER_GROWTH
 from nbsupport.show.canvas import Figure, colour, draw, grid, picture_sheet, plain, spread

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from nbsupport.measure.bias import verdicts as verdict_files
-from nbsupport.measure.bias.audit_files import PAGE
+from nbsupport.measure.bias.report import PAGE
 from nbsupport.measure.bias.verdicts import Verdict, save_verdicts
 from nbsupport.measure.choice import Choice
 from nbsupport.models import save_model

@@ -16,7 +16,6 @@ from PIL import Image
 from skimage.segmentation import find_boundaries
 from torch import Tensor
 
-from nbsupport.identity.provenance import COMMAND
 from nbsupport.measure.bias import verdicts as rules
 from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.swaps import Swaps
@@ -24,6 +23,7 @@ from nbsupport.measure.bias.verdicts import Verdict
 from nbsupport.measure.choice import Choice
 from nbsupport.photos.names import class_name, printable
 from nbsupport.plumbing.files import atomic
+from nbsupport.plumbing.reuse import COMMAND
 from nbsupport.show.canvas import Figure, spread
 from nbsupport.show.meanings import meaning
 from nbsupport.show.shortcuts import taking_turns

@@ -22,14 +22,14 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from nbsupport.identity.parts import Identity, identify
 from nbsupport.photos.checksums import file_checksums
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage, open_image
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
-from nbsupport.plumbing.threads import ahead
+from nbsupport.plumbing.identity import Identity, identify
+from nbsupport.plumbing.loops import ahead
 from nbsupport.store.migration import imported_source
 from nbsupport.store.rows import NOT_IN_FORNET, QUALITY, Row, Separation, encode_row
 from nbsupport.store.scenes import SceneStore

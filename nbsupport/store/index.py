@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbsupport.identity.reuse import say
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import atomic, digest
-from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.loops import Progress
+from nbsupport.plumbing.reuse import say
 from nbsupport.store.files import MAPS_AT_ONCE, Listing, Manifest, joined, read_shard, serialise, with_shards
 from nbsupport.store.migration import PINS, apply_pins
 from nbsupport.store.rows import DOUBT_WEIGHTS, PICTURES, Row, doubt_of, recorded_checksums

@@ -21,15 +21,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from PIL import Image
 
-from nbsupport.identity.reuse import say
-from nbsupport.photos.checksums import stamps_of
+from nbsupport.photos.checksums import MISREAD_PHOTO, stamps_of
 from nbsupport.photos.collection import Photos
-from nbsupport.photos.corrections import MISREAD_PHOTO
 from nbsupport.photos.masks import CocoMasks, MaskFiles
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing.files import atomic
-from nbsupport.plumbing.progress import Progress
-from nbsupport.plumbing.threads import ahead
+from nbsupport.plumbing.loops import Progress, ahead
+from nbsupport.plumbing.reuse import say
 from nbsupport.store.files import StoredRows, read_manifest, store_lock
 from nbsupport.store.rows import QUALITY, decode_jpeg, encode_jpeg
 

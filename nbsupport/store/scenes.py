@@ -20,7 +20,7 @@ from nbsupport.photos.masks import open_masks
 from nbsupport.photos.names import printable
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import PathLike, atomic, digest
-from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.loops import Progress
 from nbsupport.store.files import (
     MANIFEST,
     Listing,

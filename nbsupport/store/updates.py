@@ -17,16 +17,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbsupport.identity.parts import Identity
-from nbsupport.identity.provenance import provenance
-from nbsupport.identity.reuse import is_forced, say, staging_folder, swap_in, undo_broken_swap
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import printable
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.errors import InputError, differences, some
 from nbsupport.plumbing.files import digest
-from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.identity import Identity
+from nbsupport.plumbing.loops import Progress
+from nbsupport.plumbing.reuse import is_forced, provenance, say, staging_folder, swap_in, undo_broken_swap
 from nbsupport.store.files import (
     FORMAT,
     MANIFEST,

@@ -13,20 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbsupport.llb.branch import Branch
-from nbsupport.llb.loss import Loss, branch_losses, mix
+from nbsupport.llb.branch import Branch, Loss, branch_losses, mix
 from nbsupport.llb.settings import BranchSettings
 from nbsupport.models import LLB, load_classifier
+from nbsupport.models.checkpoints import ALPHA_RULE, joined, read_checkpoint, save_checkpoint
 from nbsupport.models.checkpoints import NAME as CHECKPOINT
-from nbsupport.models.checkpoints import read_checkpoint, save_checkpoint
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.edits import Origin, has_users_layers, name_weights
-from nbsupport.models.llb_checkpoints import ALPHA_RULE
-from nbsupport.models.references import split_name
-from nbsupport.models.tensor_files import checksum
-from nbsupport.models.trained_photos import joined
-from nbsupport.models.vit_backbones import tap
-from nbsupport.models.vit_conversion import as_timm_vit
+from nbsupport.models.classifier import Classifier, Origin, checksum, has_users_layers, name_weights
+from nbsupport.models.llb_model import as_timm_vit, tap
+from nbsupport.models.weight_files import split_name
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.checks import Share, checked

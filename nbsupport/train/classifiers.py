@@ -11,16 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nbsupport.llb.loss import Loss
+from nbsupport.llb.branch import Loss
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.checkpoints import NAME as CHECKPOINT
-from nbsupport.models.checkpoints import describe, read_checkpoint, save_checkpoint
-from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.edits import Origin, has_users_layers, name_weights
-from nbsupport.models.refitting import drop_paths, set_drop_path, with_classes
-from nbsupport.models.tensor_files import checksum
-from nbsupport.models.timm_models import without_files
-from nbsupport.models.trained_photos import joined
+from nbsupport.models.checkpoints import describe, joined, read_checkpoint, save_checkpoint
+from nbsupport.models.classifier import Classifier, Origin, Preprocessing, checksum, has_users_layers, name_weights
+from nbsupport.models.timm_models import drop_paths, set_drop_path, with_head, without_files
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.devices import pick_device, pick_workers
@@ -84,7 +80,7 @@ def with_new_head(model: Classifier, classes: list[str], recipe: Recipe, seed: i
             "03_imagenet_training, or a file of MAE or MoCo v2."
         )
     with seeded("head", seed):
-        start = with_classes(model, classes).changed(crop_fraction=recipe.crop_fraction).requires_grad_(True)
+        start = with_head(model, classes).changed(crop_fraction=recipe.crop_fraction).requires_grad_(True)
     set_drop_path(start, recipe.drop_path)
     name = f"{checksum(model.network.state_dict())}, new head, seed {seed}"
     start.origin = Origin(name, checksum(start.network.state_dict()))

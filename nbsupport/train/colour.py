@@ -18,7 +18,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
-from nbsupport.plumbing.kernels import compiled
+from nbsupport.plumbing.devices import compiled
 from nbsupport.recombine.gpu_colour import MEAN_COLOUR, timms_rand_augment
 from nbsupport.train.recipes import Recipe
 

@@ -16,9 +16,16 @@ import numpy as np
 from filelock import FileLock, Timeout
 from torch import nn
 
-from nbsupport.identity.describing import all_settings
-from nbsupport.identity.parts import Identity, identify
-from nbsupport.identity.reuse import (
+from nbsupport.models.checkpoints import DamagedFile, add_trained_on
+from nbsupport.models.classifier import Classifier
+from nbsupport.photos.collection import Photos
+from nbsupport.plumbing import ranks
+from nbsupport.plumbing.devices import pick_device
+from nbsupport.plumbing.errors import InputError, some
+from nbsupport.plumbing.files import digest, remove_partial
+from nbsupport.plumbing.identity import Identity, all_settings, identify
+from nbsupport.plumbing.ranks import launch
+from nbsupport.plumbing.reuse import (
     is_forced,
     keep_identity,
     kept_parts,
@@ -28,15 +35,6 @@ from nbsupport.identity.reuse import (
     undo_broken_swaps,
     why_new,
 )
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.tensor_files import DamagedFile
-from nbsupport.models.trained_photos import add_trained_on
-from nbsupport.photos.collection import Photos
-from nbsupport.plumbing import ranks
-from nbsupport.plumbing.devices import pick_device
-from nbsupport.plumbing.errors import InputError, some
-from nbsupport.plumbing.files import digest, remove_partial
-from nbsupport.plumbing.launch import launch
 from nbsupport.runs.records import NAME as RECORD
 from nbsupport.runs.records import SCORES, Run
 from nbsupport.store import SceneStore

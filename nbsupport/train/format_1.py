@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nbsupport.identity.describing import Describer, all_settings, changed_settings
-from nbsupport.identity.parts import Identity
-from nbsupport.identity.reuse import keep_identity, kept_parts, say
 from nbsupport.models.adapters import Adapter
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.tensor_files import checksum
+from nbsupport.models.classifier import Classifier, checksum
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.identity import Describer, Identity, all_settings, changed_settings
+from nbsupport.plumbing.reuse import keep_identity, kept_parts, say
 from nbsupport.runs.records import Run
 from nbsupport.store import SceneStore
 

@@ -12,12 +12,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 from nbsupport.models import load_classifier
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.matching import find_outputs, match_outputs
-from nbsupport.models.refitting import heads_of, set_drop_path, with_head
-from nbsupport.models.tensor_files import read_tensors, write_tensors
-from nbsupport.models.trained_photos import as_numbers, joined
-from nbsupport.models.vit_conversion import as_timm_vit
+from nbsupport.models.checkpoints import as_numbers, joined, read_tensors, write_tensors
+from nbsupport.models.classifier import Classifier, find_outputs, match_outputs
+from nbsupport.models.llb_model import as_timm_vit
+from nbsupport.models.timm_models import heads_of, set_drop_path, with_head
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.checks import Draws, checked
 from nbsupport.plumbing.devices import pick_device, pick_workers

@@ -16,17 +16,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from nbsupport.identity.user_code import function_name
-from nbsupport.llb.loss import Loss
-from nbsupport.models.tensor_files import read_tensors, write_tensors
+from nbsupport.llb.branch import Loss
+from nbsupport.models.checkpoints import read_tensors, write_tensors
 from nbsupport.plumbing import ranks
-from nbsupport.plumbing.compilers import require_compiler
-from nbsupport.plumbing.devices import autocast, pick_device, pick_precision
+from nbsupport.plumbing.devices import autocast, pick_device, pick_precision, require_compiler
 from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.progress import Progress
+from nbsupport.plumbing.loops import Progress
 from nbsupport.plumbing.seeds import derive_seed, seeded
+from nbsupport.plumbing.user_code import function_name
 from nbsupport.runs.records import Run, versions, write_record
-from nbsupport.train.recipes import Execution, Recipe, make_optimizer, make_schedule
+from nbsupport.train.optimisers import make_optimizer, make_schedule
+from nbsupport.train.recipes import Execution, Recipe
 from nbsupport.train.samples import Samples, batches, load_batches, pick_renderer
 
 STATE_VERSION = 1

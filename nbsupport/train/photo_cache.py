@@ -13,18 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from nbsupport.identity.parts import Identity, identify
-from nbsupport.identity.reuse import keep_identity, kept_parts, say, why_new
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.fast_passes import FastPasses
-from nbsupport.models.vit_backbones import run_whole
+from nbsupport.models.llb_model import run_whole
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing import ranks
 from nbsupport.plumbing.checks import Checked, Count, Natural, NonNegative
 from nbsupport.plumbing.devices import pick_workers
 from nbsupport.plumbing.errors import InputError, some
-from nbsupport.plumbing.launch import launch
+from nbsupport.plumbing.identity import Identity, identify
+from nbsupport.plumbing.ranks import launch
+from nbsupport.plumbing.reuse import keep_identity, kept_parts, say, why_new
 from nbsupport.plumbing.row_cache import Rows, cached_rows, is_cached, joined_batches
 
 VERSION = 1  # of what the caches compute

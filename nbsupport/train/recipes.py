@@ -1,19 +1,11 @@
-"""How to train: the recipes, their optimisers and schedules, and how a run uses the machine."""
+"""How to train: the recipes, and how a run uses the machine. This file needs no PyTorch."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import torch
 from pydantic import Field
-from timm.optim import create_optimizer_v2
-from timm.scheduler import CosineLRScheduler
-from torch import nn
 
-from nbsupport.models.refitting import heads_of
 from nbsupport.plumbing.checks import (
     BatchSize,
     Checked,
@@ -22,6 +14,7 @@ from nbsupport.plumbing.checks import (
     Nodes,
     NonNegative,
     Positive,
+    Precision,
     Processes,
     Share,
     Side,
@@ -30,7 +23,6 @@ from nbsupport.plumbing.checks import (
     checked,
     from_preset,
 )
-from nbsupport.plumbing.devices import Precision
 from nbsupport.plumbing.errors import InputError
 
 
@@ -174,60 +166,6 @@ def get_recipe(name: str, **changes: Any) -> Recipe:
     return from_preset("recipe", RECIPES, name, changes)
 
 
-def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
-    """Returns timm's optimiser. Except under ``adam``, biases and norm weights get no weight decay."""
-    extra = {"fused": True} if recipe.optimizer != "lamb" and device.type != "mps" else {}
-    optimizer = create_optimizer_v2(
-        network,
-        recipe.optimizer,
-        recipe.learning_rate,
-        recipe.weight_decay,
-        filter_bias_and_bn=recipe.optimizer != "adam",
-        layer_decay=recipe.layer_decay,
-        eps=recipe.epsilon,
-        **extra,
-    )
-    if recipe.head_rate != 1:
-        _scale_the_heads_rate(optimizer, network, recipe.head_rate)
-    return optimizer
-
-
-def _scale_the_heads_rate(optimizer: torch.optim.Optimizer, network: nn.Module, factor: float) -> None:
-    """Moves the head's weights to groups of their own. The schedules multiply a group's rate by its ``lr_scale``."""
-    heads = heads_of(network) if hasattr(network, "get_classifier") else []
-    if not heads:
-        raise InputError("The recipe has a head_rate, which takes a timm model with a linear head. Set it to 1.")
-    of_the_head = {weight for head in heads for weight in head.parameters()}
-    for group in list(optimizer.param_groups):
-        if moved := [weight for weight in group["params"] if weight in of_the_head]:
-            group["params"] = [weight for weight in group["params"] if weight not in of_the_head]
-            optimizer.add_param_group({**group, "params": moved, "lr_scale": factor * group.get("lr_scale", 1)})
-    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
-
-
-def make_schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int) -> Callable[[int], None]:
-    """Returns a function that sets the learning rate for a step. It has no state to save."""
-    if recipe.cosine_epochs:
-        return partial(_wave, optimizer, recipe, steps_per_epoch)
-    ticks = steps_per_epoch if recipe.schedule_per == "step" else 1
-    cosine = CosineLRScheduler(
-        optimizer,
-        t_initial=recipe.epochs * ticks,
-        lr_min=recipe.min_learning_rate,
-        warmup_t=recipe.warmup_epochs * ticks,
-        warmup_lr_init=1e-6,
-    )
-    return lambda step: cosine.step(step * ticks // steps_per_epoch)
-
-
-def _wave(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int, step: int) -> None:
-    """Sets the rate on a cosine that rises again past its end, which no library's does from any step on."""
-    share = (1 + math.cos(math.pi * (step // steps_per_epoch) / (recipe.cosine_epochs or 1))) / 2
-    rate = recipe.min_learning_rate + share * (recipe.learning_rate - recipe.min_learning_rate)
-    for group in optimizer.param_groups:
-        group["lr"] = rate * group.get("lr_scale", 1)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Execution(Checked):
     """How a run uses the machine. These may change when it resumes."""
@@ -245,10 +183,3 @@ class Execution(Checked):
     evaluate_every: Count = 1  # epochs; the last is always evaluated
     checkpoint_minutes: NonNegative = 10  # besides the end of each epoch
     tensorboard: bool = False
-
-    @classmethod
-    def from_parameters(cls, parameters: Mapping[str, Any]) -> "Execution":
-        """Returns the execution that a notebook's parameters describe. Call it with ``globals()``."""
-        names = {field.name for field in fields(cls)} - {"compile", "checkpoint_minutes"}
-        given = {name: parameters[name] for name in names if name in parameters}
-        return cls(compile=parameters.get("compile_model"), **given)

@@ -17,8 +17,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from nbsupport.models.checkpoints import as_numbers
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.trained_photos import as_numbers
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing.devices import pick_workers
@@ -31,7 +31,7 @@ from nbsupport.recombine.gpu_render import rendered_batches
 from nbsupport.recombine.plan import SIMPLE_PADDING
 from nbsupport.recombine.settings import Recombination
 from nbsupport.store import SceneStore
-from nbsupport.store.copies import local_copy
+from nbsupport.store.scenes import local_copy
 from nbsupport.train.recipes import Execution, Recipe
 
 Load = Callable[[int, int, int], tuple[Tensor, Any]]  # index, draw, epoch -> input, label; it runs in workers

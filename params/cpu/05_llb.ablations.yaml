@@ -1,5 +1,5 @@
 # LLB's ablations on the small ViTs of 03_imagenet_training, which are far from the ceiling.
-# Cost: ten minutes on one core. Results: docs/llb.md.
+# Cost: ten minutes on one core. Results: docs/results.md.
 data: imagenette
 output_dir: outputs/cpu
 experiment: llb-ablations

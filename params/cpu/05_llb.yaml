@@ -1,4 +1,4 @@
-# A small branch on pretrained ViT-B, from cached tokens. Cost: a quarter of an hour on two cores. Results: docs/llb.md.
+# A small branch on pretrained ViT-B, from cached tokens. Cost: a quarter of an hour on two cores. Results: docs/results.md.
 # Imagenette's val split holds ImageNet training photos, which this backbone has seen. For a fair score, give --data a
 # folder whose test split holds ImageNet validation photos, and set split to test here and in 06 and 08.
 data: imagenette

@@ -86,7 +86,7 @@ def test_predictions_open_as_a_list(tmp_path, label):
 @pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_of_photos_is_labelled_but_for_a_sliver(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("nbsupport.photos.archives.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("nbsupport.photos.folders.user_cache_path", lambda name: tmp_path / "cache")
     saved(tmp_path)
     save(tmp_path / "new/a.png", PHOTOS[0].reduce(8))
     save(tmp_path / "new/sliver.png", Image.new("RGB", (60_000, 1)))

@@ -15,7 +15,7 @@ from nbsupport import InputError, load_classifier
 from nbsupport.cli import audit
 from nbsupport.cli.main import main
 from nbsupport.models import save_model
-from nbsupport.photos.synthetic import make_world
+from nbsupport.photos.builtin import make_world
 
 
 def test_the_flags_become_the_shipped_notebooks_parameters(tmp_path, monkeypatch, capsys):

@@ -12,8 +12,8 @@ from torch import nn
 
 from nbsupport import InputError, audit
 from nbsupport.measure.intervals import bootstrap_means, summary
-from nbsupport.photos.background_benchmarks import imagenet9_groups
 from nbsupport.photos.names import imagenet_lineages
+from nbsupport.photos.published import imagenet9_groups
 from nbsupport.show import background_arrows
 
 

@@ -11,9 +11,8 @@ from scipy import stats
 from nbsupport.measure.bias import studies
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.bias.studies import Answers, centre_bias, class_gaps, default_measures
-from nbsupport.measure.comparisons import seed_difference, share_error
-from nbsupport.measure.intervals import bootstrap_means, summary
-from nbsupport.measure.latent.llb_scores import gains
+from nbsupport.measure.intervals import bootstrap_means, seed_difference, share_error, summary
+from nbsupport.measure.scores import gains
 from nbsupport.runs import Run, accuracy_table
 
 SIZES = [10, 30, 200]

@@ -10,7 +10,7 @@ from vits import explorable
 
 from nbsupport import InputError
 from nbsupport.llb import Branch
-from nbsupport.llb.loss import mix
+from nbsupport.llb.branch import mix
 from nbsupport.measure import ObjectIndex
 from nbsupport.measure.objects import Explanation
 from nbsupport.plumbing.row_cache import cached_rows

@@ -12,19 +12,18 @@ from vits import tiny_vit
 
 from nbsupport import load_classifier
 from nbsupport.cli.jobs import plan_jobs
-from nbsupport.identity.parts import identify
-from nbsupport.identity.reuse import keep_identity
 from nbsupport.llb import get_branches
 from nbsupport.measure import paper_runs, result_tables
 from nbsupport.measure.comparisons import paper_layouts
 from nbsupport.measure.paper_runs import DataSet, departure, paper_setups
 from nbsupport.models.checkpoints import describe
-from nbsupport.models.references import Reference
-from nbsupport.models.tensor_files import checksum
+from nbsupport.models.classifier import Reference, checksum
+from nbsupport.plumbing.identity import identify
+from nbsupport.plumbing.reuse import keep_identity
 from nbsupport.runs import Run, accuracy_table, copy_records, save_experiment
 from nbsupport.runs.records import add_scores, write_record
 from nbsupport.show import arm_bars, as_markdown, save_tables
-from nbsupport.store.manifest import editing_manifest
+from nbsupport.store.files import editing_manifest
 from nbsupport.train import get_arms, get_recipe, new_branches, new_classifier, train_llb
 
 ROOT = Path(__file__).parents[2]

@@ -149,8 +149,8 @@ def test_a_check_of_the_backgrounds_does_not_change_an_audit(tmp_path, monkeypat
         return float(np.argmax(background.mean((0, 1))) == label)
 
     plain = world(tmp_path, [10, 10], lambda label, number: label if number % 5 else 1 - label)
-    monkeypatch.setattr("nbsupport.segment.choice.Judges.__init__", lambda *_: None)
-    monkeypatch.setattr("nbsupport.segment.choice.Judges.class_left", says_grounds)
+    monkeypatch.setattr("nbsupport.segment.candidates.Judges.__init__", lambda *_: None)
+    monkeypatch.setattr("nbsupport.segment.candidates.Judges.class_left", says_grounds)
     photos = open_photos(tmp_path / "photos", None)
     checked = build_store(
         photos, tmp_path / "checked", masks=tmp_path / "masks", infill="smooth", check_backgrounds=True

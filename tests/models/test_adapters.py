@@ -12,10 +12,10 @@ from torch import nn
 from torchvision.transforms.functional import rgb_to_grayscale
 
 from nbsupport import LLB, InputError, audit, load_classifier
-from nbsupport.identity.parts import identify
 from nbsupport.models.checkpoints import save_checkpoint
 from nbsupport.models.classifier import match_outputs
 from nbsupport.models.timm_models import with_head
+from nbsupport.plumbing.identity import identify
 
 IMAGES = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 Pair = namedtuple("Pair", "features scores")

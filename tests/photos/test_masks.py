@@ -12,7 +12,7 @@ from pycocotools import mask as rle
 from scenes import save
 
 from nbsupport import InputError, build_store, open_photos
-from nbsupport.export.predictions import unlabelled_photos
+from nbsupport.cli.export import unlabelled_photos
 from nbsupport.photos import checksums, collection, masks
 from nbsupport.photos.mask_pixels import read_mask
 from nbsupport.photos.masks import find_masks

@@ -8,7 +8,7 @@ from nbsupport import InputError, Recombination
 from nbsupport.llb import get_branches
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.plumbing.texts import parse_yaml
-from nbsupport.recombine.crops import Framing
+from nbsupport.recombine.plan import Framing
 from nbsupport.train import Execution, get_recipe
 
 SIZES = [

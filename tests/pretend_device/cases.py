@@ -256,7 +256,7 @@ def test_latent_objects_and_centroids(on_both, world, world_store):
     def work(device, folder):
         model = LLB(tiny_vit(photos.classes), **BRANCH)
         index = ObjectIndex(moved(shaken(model), device), photos, folder, world_store)
-        looked_at = index.look_at(photos[0][0])
+        looked_at = index.explain(photos[0][0]).map
         effects = index.explain(0).effects(measure=1).effect.sort_index().tolist()  # one measured, the rest estimated
         return index.table, looked_at.probabilities(0.5), effects, class_centroids(model, photos, folder).vectors
 

@@ -9,7 +9,7 @@ from test_lama_preset import tiny  # noqa: F401
 
 from nbsupport import build_store
 from nbsupport.plumbing import devices
-from nbsupport.segment import attentive_eraser
+from nbsupport.segment import infills
 from nbsupport.segment.settings import resolve
 
 pytestmark = pytest.mark.slow
@@ -24,8 +24,8 @@ def test_the_lama_preset_with_a_judge(on_both, cup, tiny, monkeypatch):  # noqa:
 
 
 def test_attentive_eraser_paints_in_half_precision(tiny_sdxl, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(attentive_eraser, "STEPS", 3)
-    eraser = attentive_eraser.AttentiveEraser(resolve("paper", {"infill_weights": tiny_sdxl}), devices.pick_device())
+    monkeypatch.setattr(infills, "STEPS", 3)
+    eraser = infills.AttentiveEraser(resolve("paper", {"infill_weights": tiny_sdxl}), devices.pick_device())
     background = eraser(PHOTO, MASK, MASK)
     assert eraser.pipeline.device.type == "pretend" and eraser.pipeline.unet.dtype.itemsize == 2
     assert background[MASK].std() > 1 and (background != PHOTO)[MASK].mean() > 0.9

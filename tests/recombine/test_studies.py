@@ -14,9 +14,9 @@ import torch
 from nbsupport import InputError, Recombination, SceneStore, open_photos
 from nbsupport.recombine import get_studies
 from nbsupport.segment import vary_store
-from nbsupport.show import position_clouds, recombination_widget
+from nbsupport.show import recombination_widget
 from nbsupport.train import get_recipe, new_classifier, with_new_head
-from nbsupport.train.recipes import make_optimizer, make_schedule
+from nbsupport.train.optimisers import make_optimizer, make_schedule
 
 
 def test_each_rung_of_the_ladder_changes_one_setting_and_the_last_is_foraug():
@@ -82,8 +82,3 @@ def test_the_pictures_of_notebook_02_start_from_its_recombination(world_store):
     (call,) = (source for source in sources if source.startswith("recombination_widget("))
     status = html.unescape(eval(call, names).children[1].value)
     assert literal_eval(status.removeprefix("recombination = ")) == changes
-
-
-def test_positions_are_drawn_even_if_every_arm_keeps_its_photos_untouched(world_store):
-    arms = get_studies(["position"], originals=1)["position"]
-    assert len(position_clouds(world_store, arms, count=5).axes) == len(arms)

@@ -10,7 +10,7 @@ import torch
 from vits import tiny_vit
 
 from nbsupport import LLB
-from nbsupport.models.model_folders import save_model
+from nbsupport.models.checkpoints import save_model
 
 
 @pytest.fixture(scope="module")

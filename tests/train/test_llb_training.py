@@ -16,7 +16,7 @@ from vits import BRANCH, tiny_vit
 from nbsupport import LLB, InputError, Recombination, audit, build_store, load_classifier, open_photos
 from nbsupport.llb import get_branches
 from nbsupport.measure import ObjectIndex, llb_table, score_llb
-from nbsupport.measure.latent.llb_scores import gains
+from nbsupport.measure.scores import gains
 from nbsupport.photos.collection import Photos
 from nbsupport.runs.records import write_record
 from nbsupport.train import (
@@ -32,7 +32,7 @@ from nbsupport.train import (
 from nbsupport.train import branches as llb_training
 from nbsupport.train.branches import ALPHAS, Tally, proven_alpha
 from nbsupport.train.fitting import fit
-from nbsupport.train.recipes import make_optimizer, make_schedule
+from nbsupport.train.optimisers import make_optimizer, make_schedule
 
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 3e-3}
 

@@ -6,7 +6,7 @@ import torch
 
 from nbsupport import InputError
 from nbsupport.train import get_recipe
-from nbsupport.train.recipes import make_optimizer, make_schedule
+from nbsupport.train.optimisers import make_optimizer, make_schedule
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ import pytest
 from vits import BRANCH, tiny_vit
 
 from nbsupport import open_photos
-from nbsupport.export.predictions import predict
+from nbsupport.cli.export import predict
 from nbsupport.llb import get_branches
 from nbsupport.photos import parquet
 from nbsupport.train import Execution, new_branches

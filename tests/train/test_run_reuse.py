@@ -11,7 +11,7 @@ from torch import nn
 from vits import tiny_vit
 
 from nbsupport import InputError, Recombination, audit, build_store, load_classifier, open_photos
-from nbsupport.identity.provenance import provenance
+from nbsupport.plumbing.reuse import provenance
 from nbsupport.runs import Run
 from nbsupport.train import Execution, get_recipe, new_classifier, prepare_backbone, train_classifier, with_new_head
 

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nbsupport import InputError, Recombination, load_classifier
 from nbsupport.runs import Run, accuracy_table, load_experiment, save_experiment
 from nbsupport.train import Execution, classifiers, fitting, get_recipe, new_classifier, train_classifier
-from nbsupport.train.recipes import make_optimizer, make_schedule
+from nbsupport.train.optimisers import make_optimizer, make_schedule
 from nbsupport.train.samples import augment_batch, batches
 
 VIT = {"name": "vit_tiny_patch16_224", "embed_dim": 24, "depth": 2, "patch_size": 8}

@@ -11,16 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nbsupport.identity.parts import Identity, identify
-from nbsupport.identity.reuse import is_forced, say, why_new
 from nbsupport.measure.bias.attribution import Attribution, foreground_focus
 from nbsupport.measure.bias.pictures import Composites, Condition
 from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.fast_passes import FastPasses, may_gain
-from nbsupport.models.folding import with_norms_folded
+from nbsupport.models.fast_passes import FastPasses, may_gain, with_norms_folded
 from nbsupport.plumbing.errors import InputError
-from nbsupport.plumbing.launch import launch
-from nbsupport.plumbing.ranks import rank, world
+from nbsupport.plumbing.identity import Identity, identify
+from nbsupport.plumbing.ranks import launch, rank, world
+from nbsupport.plumbing.reuse import is_forced, say, why_new
 from nbsupport.plumbing.row_cache import is_cached
 from nbsupport.train.photo_cache import Cache, Tensors
 

@@ -33,12 +33,11 @@ from nbsupport.measure.bias.report import Report, example_scenes
 from nbsupport.measure.bias.settings import ALL_STUDIES, AuditSettings, audit_settings
 from nbsupport.measure.bias.studies import EXPLAINED, STUDIES, Study, by_group, own_conditions
 from nbsupport.measure.bias.verdicts import background_verdicts
-from nbsupport.measure.chance import beats_guessing, guessing_accuracy, is_near_chance
+from nbsupport.measure.intervals import beats_guessing, guessing_accuracy, is_near_chance
 from nbsupport.models import load_classifier
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.matching import match_outputs
-from nbsupport.photos.background_benchmarks import imagenet9_groups, open_counteranimal, open_imagenet9
+from nbsupport.models.classifier import Classifier, match_outputs
 from nbsupport.photos.names import imagenet_lineages
+from nbsupport.photos.published import imagenet9_groups, open_counteranimal, open_imagenet9
 from nbsupport.plumbing.checks import Count, checked
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.errors import InputError, some, unknown_name
@@ -47,7 +46,7 @@ from nbsupport.recombine import Recombination
 from nbsupport.runs.records import Run, add_scores
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache
-from nbsupport.train.unseen import seen_scenes
+from nbsupport.train.samples import seen_scenes
 
 Model = PathLike | nn.Module
 _PREDICTIONS = ["model", "condition", "key", "class", "draw", "prediction", "confidence", "correct"]

@@ -8,11 +8,10 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.matching import find_outputs
-from nbsupport.plumbing.progress import Progress
+from nbsupport.models.classifier import Classifier, find_outputs
+from nbsupport.plumbing.loops import Progress
 from nbsupport.segment.candidates import grow
-from nbsupport.segment.plain_infill import grey
+from nbsupport.segment.infills import grey
 from nbsupport.segment.settings import PAPER_GROWTH
 from nbsupport.store import SceneStore
 

@@ -18,9 +18,8 @@ from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.devices import pick_workers
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import Recombination, RecombinedDataset
-from nbsupport.recombine.crops import Framing
 from nbsupport.recombine.dataset import Sample
-from nbsupport.recombine.plan import Paste, Plan
+from nbsupport.recombine.plan import Framing, Paste, Plan
 from nbsupport.recombine.render import render
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache, Tensors

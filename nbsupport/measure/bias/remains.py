@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from scipy.spatial.distance import cdist
 
-from nbsupport.segment.patch_features import PatchModel
+from nbsupport.segment.careful import PatchModel
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache, Tensors
 

@@ -21,9 +21,9 @@ from nbsupport.measure.bias.studies import EXPLAINED, Answers, Measure, Study, c
 from nbsupport.measure.bias.verdicts import Verdict, save_verdicts
 from nbsupport.measure.intervals import Estimate, summary
 from nbsupport.models.classifier import Preprocessing
+from nbsupport.photos.tables import write_table
 from nbsupport.plumbing.errors import InputError, unknown_name
 from nbsupport.plumbing.files import PathLike, atomic, digest, read_document, write_document
-from nbsupport.plumbing.tables import write_table
 from nbsupport.runs.records import versions
 from nbsupport.store import SceneStore
 

@@ -12,23 +12,24 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from nbsupport.identity.parts import identify
 from nbsupport.measure.bias.pictures import Place
 from nbsupport.measure.bias.settings import AuditSettings
-from nbsupport.measure.chance import guessing_accuracy, is_near_chance
 from nbsupport.measure.intervals import (
     Estimate,
     bootstrap_means,
     bootstrap_median,
     counted_share,
     exactly,
+    guessing_accuracy,
+    is_near_chance,
     lowest,
     midpoint,
     summary,
 )
-from nbsupport.photos.background_benchmarks import IMAGENET9_VARIANTS, imagenet9_object
+from nbsupport.photos.published import IMAGENET9_VARIANTS, imagenet9_object
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import digest
+from nbsupport.plumbing.identity import identify
 from nbsupport.recombine import Recombination
 from nbsupport.recombine.plan import Paste, Plan
 from nbsupport.store import SceneStore

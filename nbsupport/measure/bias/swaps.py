@@ -16,13 +16,12 @@ from scipy.special import softmax
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from nbsupport.measure.bias.passes import Subject, fast_logits
+from nbsupport.measure.bias.answers import Subject, fast_logits
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.plumbing.devices import pick_workers
 from nbsupport.plumbing.files import digest
-from nbsupport.recombine.crops import Framing
-from nbsupport.recombine.plan import Paste, Plan
+from nbsupport.recombine.plan import Framing, Paste, Plan
 from nbsupport.recombine.render import render
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache, Tensors
@@ -164,5 +163,5 @@ def _logits(subject: Subject, pictures: _Pictures, restrict: bool, cache: Cache)
             others[:, slice(None) if restrict else subject.outputs] = -torch.inf
             yield {"index": numbers, "logits": torch.cat([logits[:, subject.outputs], others.amax(1, keepdim=True)], 1)}
 
-    identity = cache.identify("swapped_answers", [model, subject.outputs, restrict], pictures)
+    identity = cache.identify("swapped_answers", [subject.identity.digest, subject.outputs, restrict], pictures)
     return cache.fill(identity, pictures, batches, device=None)["logits"]

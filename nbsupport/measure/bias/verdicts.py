@@ -13,20 +13,20 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nbsupport.measure.bias.passes import Subject
+from nbsupport.measure.bias.answers import Subject, model_identity
 from nbsupport.measure.bias.remains import still_shows_object
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.bias.swaps import Swaps, swap_backgrounds
 from nbsupport.measure.intervals import bootstrap_means, summary
-from nbsupport.models.classifier import Classifier
-from nbsupport.models.matching import match_outputs
-from nbsupport.models.trained_photos import joined
+from nbsupport.models.checkpoints import joined
+from nbsupport.models.classifier import Classifier, match_outputs
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.errors import some
 from nbsupport.plumbing.files import PathLike, write_document
+from nbsupport.plumbing.identity import Identity
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache
-from nbsupport.train.unseen import seen_scenes
+from nbsupport.train.samples import seen_scenes
 
 VERSION = 1  # of verdict.json
 NAME = "verdict.json"
@@ -76,9 +76,11 @@ def background_verdicts(
     batch_size: int = 32,
     workers: int | None = None,
     force: bool = False,
+    identities: Mapping[str, Identity] | None = None,
 ) -> dict[str, Verdict]:
     """Returns each model's verdict, from the photos of all the stores together. Answers are kept in ``folder``."""
     settings = settings or AuditSettings(seed=seed)
+    identities = identities or {name: model_identity(model) for name, model in models.items()}
     cache = Cache(Path(folder).expanduser() / "swaps", batch_size=batch_size, workers=workers)
     if force:
         shutil.rmtree(cache.folder, ignore_errors=True)
@@ -91,7 +93,7 @@ def background_verdicts(
         for store, table in zip(stores, tables, strict=True):
             scenes = table.index[table.is_used].to_numpy()
             if len(scenes) and len(store.classes) > 1:
-                subject = Subject(name, model, match_outputs(store.classes, model.classes, name))
+                subject = Subject(name, model, match_outputs(store.classes, model.classes, name), identities[name])
                 swaps.append(swap_backgrounds(subject, store, scenes, settings, cache))
         verdicts[name] = judge(swaps, counts)
     return verdicts
