@@ -1,4 +1,4 @@
-"""A notebook that has been run in a JupyterLab of its own, in Chromium."""
+"""A notebook that has been run in a JupyterLab of its own, in Chromium; and what a widget puts into a notebook."""
 
 import os
 import secrets
@@ -8,12 +8,24 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def shown(widget, monkeypatch, in_a_browser):
+    """Returns the outputs of a cell that shows the widget. Each later update of one is appended."""
+    outputs = []
+    shell = SimpleNamespace(parent_header={"content": {"allow_stdin": in_a_browser}})
+    monkeypatch.setattr("nbsupport.show.widgets.get_ipython", lambda: shell)
+    for module in ("nbsupport.show.widgets", "IPython.core.display_functions"):
+        monkeypatch.setattr(f"{module}.display", lambda *bundles, **options: outputs.extend(bundles))
+    widget._ipython_display_()
+    return outputs
 
 
 @contextmanager
@@ -51,5 +63,5 @@ def run_in_lab(folder, sources, height=6500):
         )
         page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
         areas = page.locator(".jp-Cell .jp-OutputArea")
-        expect(areas.last.locator("img").first).to_be_visible(timeout=180_000)
+        expect(areas.last.locator(".widget-vbox img").first).to_be_visible(timeout=180_000)
         yield areas.all()

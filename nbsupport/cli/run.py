@@ -20,7 +20,7 @@ from nbsupport.cli.needs import check_settings, is_report, makes, needs, waits_f
 from nbsupport.plumbing.errors import InputError, some
 from nbsupport.plumbing.files import atomic, digest
 from nbsupport.plumbing.reuse import FORCED_AT, provenance, say
-from nbsupport.runs.parameters import STARTED_IN
+from nbsupport.runs.parameters import STARTED_IN, with_values
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent  # in a wheel, or a checkout
@@ -65,8 +65,7 @@ def _execute(job: Job) -> str:
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     unfinished = job.executed.with_name(f"{job.name}~unfinished.ipynb")  # no variant's name has a tilde
     try:
-        parameters = json.loads(json.dumps(job.parameters, default=str)) | {STARTED_IN: os.getcwd()}
-        notebook = papermill.execute_notebook(_for_papermill(job.notebook), None, parameters, prepare_only=True)
+        notebook = _prepared(job)
         notebook.metadata["nbsupport"] = {"cells": _cells_digest(notebook), "provenance": provenance()}
         with atomic(unfinished) as temporary:
             nbformat.write(notebook, temporary)
@@ -98,6 +97,21 @@ def _execute(job: Job) -> str:
     result_cells = [cell for cell in notebook.cells if "result" in cell.metadata.get("tags", [])]
     outputs = [output for cell in result_cells for output in cell.outputs]
     return "".join(output.text for output in outputs if output.get("name") == "stdout").rstrip()
+
+
+def _prepared(job: Job) -> Any:
+    """Returns the notebook with the job's values in its own parameter cell, where an edit of them then counts."""
+    import papermill
+    from papermill.translators import PythonTranslator
+
+    place = {STARTED_IN: os.getcwd()}
+    notebook = papermill.execute_notebook(_for_papermill(job.notebook), None, place, prepare_only=True)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    own = [cell for cell in code if "injected-parameters" not in cell.metadata.tags]
+    cell = next((cell for cell in own if "parameters" in cell.metadata.tags), own[0])
+    values = json.loads(json.dumps(job.parameters, default=str))
+    cell.source = with_values(cell.source, {name: PythonTranslator.translate(values[name]) for name in values})
+    return notebook
 
 
 def _for_papermill(path: Path) -> str:

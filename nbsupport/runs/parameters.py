@@ -36,6 +36,7 @@ Renderer = Literal["cpu", "hybrid", "gpu"]
 STARTED_IN = "_started_in"  # the parameter in which `nbsupport run` tells a notebook its working directory
 _DECLARED = re.compile(r"\A\s*# Parameters:|^output_dir: ", re.MULTILINE)  # how the parameter cell is known
 _INJECTED = "# Parameters\n"  # how the cell that papermill adds begins
+_SPLITS = ("train", "val", "test")
 _LONGEST_EXPERIMENT = 200  # in bytes
 
 
@@ -59,6 +60,8 @@ def check_parameters(namespace: dict[str, Any]) -> None:
     for name in injected:
         if name not in parameters and not name.startswith("_"):
             raise unknown_name("parameter", name, parameters)
+    if overridden := [name for name in injected if name in parameters]:
+        print(f"The cell that papermill added overrides the first. Edit these there: {', '.join(overridden)}.")
 
     for name in namespace.get("_parameters", {}).keys() - parameters:
         namespace.pop(name, None)  # its line is gone, and the kernel must not go on with the old value
@@ -117,6 +120,8 @@ class Parameter:
             value = self._entries(value)
         elif container is dict:
             value = self._mapping(value)
+        if self.name in ("split", "splits"):
+            value = _usual_split(value)
         converted = checked(self.name, value, self.hint)
         if isinstance(value, bool) and not isinstance(converted, bool):
             raise InputError(f"{self.name} is {value}, but should be a number.")
@@ -156,6 +161,35 @@ class Parameter:
         if not isinstance(value, Mapping):  # models that are given without names are called as they are given
             return {entry: entry for entry in self._entries(value)}
         return {str(name): self._text(entry) for name, entry in value.items()}
+
+
+def _usual_split(value: Any) -> Any:
+    """Returns ``val`` for ``valid`` and so on, so that all notebooks name a split's store alike."""
+    if isinstance(value, list):
+        return [_usual_split(entry) for entry in value]
+    if not isinstance(value, str) or value in _SPLITS:
+        return value
+    from nbsupport.photos.names import SPLITS  # which would slow the start of every command
+
+    return SPLITS[value] if SPLITS.get(value) in _SPLITS else value
+
+
+def with_values(cell: str, values: Mapping[str, str]) -> str:
+    """Returns a parameter cell with these expressions in place of its defaults, so that it alone sets each parameter.
+
+    A name that the cell assigns more than once, or not in a line of its own, gets a last line instead.
+    """
+    tree, lines = _parse(cell), cell.lstrip().encode().splitlines(keepends=True)  # the tree counts columns in bytes
+    stored = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    left = dict(values)
+    for node in reversed(tree.body):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and (old := node.value):
+            name = ", ".join(map(ast.unparse, node.targets if isinstance(node, ast.Assign) else [node.target]))
+            if name in left and stored.count(name) == 1:
+                span = slice(old.lineno - 1, old.end_lineno)
+                before, after = lines[span][0][: old.col_offset], lines[span][-1][old.end_col_offset :]
+                lines[span] = [before + left.pop(name).encode() + after]
+    return b"".join(lines).decode() + "".join(f"\n{name} = {value}" for name, value in left.items())
 
 
 def declared_parameters(

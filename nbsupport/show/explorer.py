@@ -14,7 +14,7 @@ from nbsupport.measure.objects import Explanation, ObjectIndex
 from nbsupport.photos.names import class_name
 from nbsupport.photos.reader import capped, read_image
 from nbsupport.plumbing.errors import InputError
-from nbsupport.show.canvas import Figure, counted
+from nbsupport.show.canvas import counted
 from nbsupport.show.objects import crop_note, explanation_figure, tints, verdict
 from nbsupport.show.widgets import Interactive, Panel, inline
 
@@ -67,8 +67,8 @@ class _Explorer(Interactive):
         self.choices = self._choices()
         self.act("go_to", 0)
 
-    def still(self) -> Figure | None:
-        return explanation_figure(self.explanation) if self.explanation else None
+    def still(self) -> bytes | None:
+        return explanation_figure(self.explanation)._repr_png_() if self.explanation else None
 
     # Choosing a photo
 
@@ -149,6 +149,7 @@ class _Explorer(Interactive):
         return {
             "classes": [{"among": [label], "text": self.names[label]} for label in classes],
             "mistakes": mistakes,
+            "names": self.names,
             "objects": self.index.model.branch.settings.objects,
             "largest_upload": _LARGEST_UPLOAD,
         }

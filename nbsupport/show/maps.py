@@ -37,9 +37,10 @@ def centroid_maps(centroids: Mapping[str, Centroids], highlighted: Sequence[str]
         if len(others) <= len(_SHAPES):
             styles |= {name: {"color": "grey", "marker": shape} for name, shape in zip(others, _SHAPES, strict=False)}
         else:
-            axis.scatter(*points.T, s=6 if len(points) > 100 else 30, color="darkgrey", lw=0)
+            axis.scatter(points[:, 0], points[:, 1], s=6 if len(points) > 100 else 30, color="darkgrey", lw=0)
         for name, style in styles.items():
-            axis.scatter(*point_of[name], s=45, label=plain(class_name(name), 22), **style)
+            x, y = point_of[name]
+            axis.scatter(x, y, s=45, label=plain(class_name(name), 22), **style)
         _frame(axis, model, note)
     fewest, most = of_model.photos.min(), of_model.photos.max()  # all maps are of the same photos
     photos = counted(most, "photo") if fewest == most else f"{fewest} to {most} photos"
@@ -101,7 +102,8 @@ def centroid_explorer(
         members = np.flatnonzero(labels == photos.classes.index(classes[dot])).tolist()
         return lines, list(islice(photos.readable(members), _PHOTOS_OF_A_CLASS))
 
-    dots = [{"name": class_name(name), "colour": colours.get(name)} for name in classes]
+    legend = {name: class_name(name) for name in colours}
+    dots = [{"name": class_name(name), "colour": colours.get(name), "legend": legend.get(name)} for name in classes]
     points = {model: of_model.projection.points for model, of_model in centroids.items()}
     start = classes.index(next(iter(colours), classes[0]))
     return Panel([_Maps("class", dots, points, card, start)])
@@ -121,7 +123,13 @@ def pair_explorer(index: ObjectIndex, maps: pd.DataFrame) -> ipywidgets.Widget:
         return lines, [index[photo.row].image]
 
     dots = [
-        {"name": index.key(photo.row), "colour": colour(photo.group), "is_open": photo.member, "is_ringed": photo.fixed}
+        {
+            "name": index.key(photo.row),
+            "legend": class_name(index.classes[photo.label]),
+            "colour": colour(photo.group),
+            "is_open": photo.member,
+            "is_ringed": photo.fixed,
+        }
         for photo in photos
     ]
     points = {title: panel[["x", "y"]].to_numpy() for title, panel in panel_of.items()}

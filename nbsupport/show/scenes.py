@@ -9,8 +9,9 @@ from functools import partial
 import ipywidgets
 import numpy as np
 import pandas as pd
+from matplotlib.font_manager import findfont
 from matplotlib.patches import Rectangle
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from skimage.segmentation import find_boundaries
 
 from nbsupport.measure.bias.leftovers import review_table
@@ -30,6 +31,7 @@ from nbsupport.store.scenes import Scene
 _SCENES_ACROSS = 8
 _MOST_SCENES = 64  # on one sheet
 _SCENES_PER_PAGE = 20
+_TILES_ACROSS = 4  # in the picture of a page
 _SIDE = 112  # of each of a scene's two pictures, in pixels
 _OUTLINE = (255, 225, 0)
 _AFTER_A_CHANGE = (
@@ -156,9 +158,10 @@ class _Review:
         orders = [("doubt", "doubt")]
         if self.scenes.class_left.notna().any():
             orders.append(("class left", "class_left"))
-        self.split = _choice("split", [("all", None), *((split, split) for split in stores)])
-        self.class_name = _choice("class", [("all", None), *classes])
-        self.rejected = _choice("show", [("all", None), ("kept", False), ("rejected", True)])
+        # No choice is None, since a dropdown takes that for no choice and goes blank.
+        self.split = _choice("split", [("all", ""), *((split, split) for split in stores)])
+        self.class_name = _choice("class", [("all", ""), *classes])
+        self.rejected = _choice("show", ["all", "kept", "rejected"])
         self.order = _choice("order", orders)
         self.key = ipywidgets.Text(description="key", placeholder="any part of it", continuous_update=False)
         self.filters = [self.split, self.class_name, self.rejected, self.order, self.key]
@@ -171,11 +174,26 @@ class _Review:
         paging = ipywidgets.HBox([self._page_button("Previous", -1), self._page_button("Next", 1), self.page])
         self.widget = Panel([filters, paging, self.status, ipywidgets.HTML(_AFTER_A_CHANGE), self.tiles], self._still)
 
-    def _still(self) -> Figure | None:
-        """Returns a contact sheet of the first matches."""
-        first = list(self.matches.head(_SCENES_ACROSS).itertuples())
-        titles = [f"{row.key}\ndoubt {row.doubt:.0%}" for row in first]
-        return _sheet([self.as_built[row.split][row.scene] for row in first], titles) if first else None
+    def _still(self) -> bytes | None:
+        """Returns a PNG of the page. It is drawn after every click, for which a figure would take too long."""
+        rows = self._page_rows()
+        if not rows:
+            return None
+        width, height = 2 * _SIDE + 8, _SIDE + 50
+        sheet = Image.new("RGB", (_TILES_ACROSS * width, math.ceil(len(rows) / _TILES_ACROSS) * height), "white")
+        font = ImageFont.truetype(findfont("DejaVu Sans"), 11)
+        for place, (row, tile) in enumerate(zip(rows, self.tiles.children, strict=True)):
+            is_rejected = row.key in self.stores[row.split].rejected
+            text = "\n".join(_about(row)) + (", rejected" if is_rejected else "")
+            card = Image.new("RGB", (2 * _SIDE, height), "white")
+            card.paste(Image.open(io.BytesIO(tile.children[0].value)))
+            ImageDraw.Draw(card).text((0, _SIDE + 2), text, "red" if is_rejected else "black", font, spacing=2)
+            sheet.paste(card, (place % _TILES_ACROSS * width, place // _TILES_ACROSS * height))
+        return _png(sheet)
+
+    def _page_rows(self) -> list[pd.Series]:
+        start = (self.page.value - 1) * _SCENES_PER_PAGE
+        return [row for _, row in self.matches[start : start + _SCENES_PER_PAGE].iterrows()]
 
     def _page_button(self, text: str, step: int) -> ipywidgets.Button:
         def turn_page(button: ipywidgets.Button) -> None:
@@ -193,9 +211,8 @@ class _Review:
             self.matches = self._find_matches()
             self.page.value = 1
             self.page.max = max(math.ceil(len(self.matches) / _SCENES_PER_PAGE), 1)
-        start = (self.page.value - 1) * _SCENES_PER_PAGE
         earlier_tiles = self.tiles.children
-        self.tiles.children = [self._tile(row) for _, row in self.matches[start : start + _SCENES_PER_PAGE].iterrows()]
+        self.tiles.children = [self._tile(row) for row in self._page_rows()]
         for tile in earlier_tiles:
             for widget in (*tile.children, tile):
                 widget.close()
@@ -203,14 +220,14 @@ class _Review:
 
     def _find_matches(self) -> pd.DataFrame:
         scenes = self.scenes
-        if self.split.value is not None:
+        if self.split.value:
             scenes = scenes[scenes.split == self.split.value]
-        if self.class_name.value is not None:
+        if self.class_name.value:
             scenes = scenes[scenes["class"] == self.class_name.value]
-        if self.rejected.value is not None:
+        if self.rejected.value != "all":
             rejected = [(split, key) for split, store in self.stores.items() for key in store.rejected]
             is_rejected = pd.MultiIndex.from_frame(scenes[["split", "key"]]).isin(rejected)
-            scenes = scenes[is_rejected == self.rejected.value]
+            scenes = scenes[is_rejected == (self.rejected.value == "rejected")]
         if part := plain_name(self.key.value):
             scenes = scenes.loc[[part in plain_name(key) for key in scenes.key]]
         return scenes.sort_values(self.order.value, ascending=False, kind="stable")
@@ -225,15 +242,11 @@ class _Review:
     def _tile(self, row: pd.Series) -> ipywidgets.Widget:
         picture = Picture()
         picture.value = _side_by_side(self.as_built[row.split][row.scene])
-        numbers = f"doubt {row.doubt:.0%}"
-        if pd.notna(row.class_left):
-            numbers += f", class left {row.class_left:.0%}"
-        lines = [f"{class_name(row['class'])} ({row.split})", row.key, numbers]
         button = ipywidgets.Button(layout={"width": "auto"})
         button.on_click(partial(self._toggle, self.stores[row.split], row.key))
         _label(button, row.key in self.stores[row.split].rejected)
         layout = {"width": f"{2 * _SIDE + 6}px", "margin": "0 6px 12px 0"}
-        return ipywidgets.VBox([picture, *map(_caption, lines), button], layout=layout)
+        return ipywidgets.VBox([picture, *map(_caption, _about(row)), button], layout=layout)
 
     def _toggle(self, store: SceneStore, key: str, button: ipywidgets.Button) -> None:
         try:
@@ -249,6 +262,11 @@ class _Review:
 
 def _choice(description: str, options: list) -> ipywidgets.Dropdown:
     return ipywidgets.Dropdown(description=description, options=options, index=0, layout={"width": "15em"})
+
+
+def _about(row: pd.Series) -> list[str]:
+    class_left = f", class left {row.class_left:.0%}" if pd.notna(row.class_left) else ""
+    return [f"{class_name(row['class'])} ({row.split})", row.key, f"doubt {row.doubt:.0%}{class_left}"]
 
 
 def _caption(text: str) -> ipywidgets.HTML:
@@ -269,6 +287,10 @@ def _side_by_side(scene: Scene) -> bytes:
     mask = np.asarray(ImageOps.pad(Image.fromarray(scene.mask), square))
     photo[find_boundaries(mask, mode="outer")] = _OUTLINE
     background = np.asarray(ImageOps.pad(scene.background, square, color="white"))
+    return _png(Image.fromarray(np.hstack([photo, background])))
+
+
+def _png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(np.hstack([photo, background])).save(buffer, format="png")
+    image.save(buffer, format="png", compress_level=2)
     return buffer.getvalue()

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import warnings
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 from typing import Any
@@ -12,6 +13,7 @@ import ipywidgets
 import traitlets
 from huggingface_hub.utils import disable_progress_bars
 from IPython import get_ipython
+from IPython.display import DisplayHandle, display
 from PIL import Image
 
 from nbsupport.photos.names import printable
@@ -19,6 +21,14 @@ from nbsupport.plumbing.errors import InputError
 from nbsupport.show.canvas import Figure
 
 STILL_NOTICE = "A widget, which is live in a running notebook."
+# Given its saved widget but no kernel, JupyterLab shows an error and ignores any picture in the same output. So this
+# notice, the widget and the picture are three outputs, and the style shows either the widget or the other two.
+_EITHER_OR = """<small class="nbsupport-still">The widget's last state. Run the notebook to use the widget.</small>
+<style>
+.jp-OutputArea-child:has(.nbsupport-still) + :not(:has(.widget-vbox)),
+.jp-OutputArea-child:has(.nbsupport-still):has(+ * .widget-vbox),
+.jp-OutputArea-child:has(.nbsupport-still) + :has(.widget-vbox) + * { display: none !important; }
+</style>"""
 
 
 def is_unattended() -> bool:
@@ -46,6 +56,7 @@ class Interactive(anywidget.AnyWidget):
     """A widget that a script draws in the browser, from the traits. The script asks for the methods in ``actions``."""
 
     problem = traitlets.Unicode().tag(sync=True)  # why the last action failed
+    snapshot = traitlets.Unicode().tag(sync=True, echo_update=False)  # a PNG in base64, which the browser makes
 
     def __init__(self, script: str, actions: Iterable[Callable[..., None]]) -> None:
         folder = files(__package__) / "browser"
@@ -81,29 +92,37 @@ def inline(image: Image.Image) -> str:
 
 
 class Panel(ipywidgets.VBox):
-    """A widget's outer box. Where no kernel can answer it, a picture stands in for it.
+    """A widget's outer box. It keeps a picture of its last state in the notebook, for where no kernel can answer it.
 
-    That is the figure which ``still`` returns, or else the :class:`Picture` among its children, if it has one.
+    That is the browser's snapshot of a child, or the PNG which ``still`` returns, or the :class:`Picture` of a child.
     """
 
-    def __init__(self, children: list[ipywidgets.Widget], still: Callable[[], Figure | None] = lambda: None) -> None:
+    def __init__(self, children: list[ipywidgets.Widget], still: Callable[[], bytes | None] = lambda: None) -> None:
         super().__init__(children)
         self._still = still
+        self._output: DisplayHandle | None = None
+        for child in children:
+            child.observe(self._renew_picture, ["value", "children", "snapshot"])
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        bundle: dict[str, Any] = {"text/plain": STILL_NOTICE}
-        pictures = [child.value for child in self.children if isinstance(child, Picture) and child.value]
-        if figure := self._still():
-            bundle["image/png"] = figure._repr_png_()
-        elif pictures:
-            bundle["image/png"] = bytes(pictures[0])
-        if is_unattended():
-            return bundle  # JupyterLab and nbconvert would prefer the dead widget to its picture
-        return {**super()._repr_mimebundle_(**options), **bundle}
+    def _picture(self) -> dict[str, str]:
+        snapshots = [child.snapshot for child in self.children if isinstance(child, Interactive) and child.snapshot]
+        pictures = [child.value for child in self.children if isinstance(child, Picture)]
+        png = snapshots[0] if snapshots else base64.b64encode(self._still() or b"".join(pictures)).decode()
+        return {"text/plain": STILL_NOTICE} | ({"image/png": png} if png else {})
+
+    def _renew_picture(self, change: object) -> None:
+        if self._output:
+            self._output.update(self._picture(), raw=True)
+
+    def _ipython_display_(self) -> None:
+        if not is_unattended():
+            display({"text/html": _EITHER_OR}, self._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+        self._output = self._output or DisplayHandle()
+        self._output.display(self._picture(), raw=True)
 
 
 def react(controls: Iterable[ipywidgets.Widget], update: Callable[[], str], status: ipywidgets.HTML) -> None:
-    """Calls ``update`` now and on every change, and shows the text it returns. JupyterLab would hide an error."""
+    """Calls ``update`` now and on every change, and shows the text it returns. JupyterLab would hide any problem."""
     busy = False
 
     def refresh(change: object = None) -> None:
@@ -112,7 +131,11 @@ def react(controls: Iterable[ipywidgets.Widget], update: Callable[[], str], stat
             return
         busy = True
         try:
-            status.value = html.escape(update())
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", UserWarning)
+                lines = update().splitlines()
+            lines += dict.fromkeys(f"Warning: {warning.message}" for warning in caught)
+            status.value = "<br>".join(map(html.escape, lines))
         except InputError as error:
             status.value = error_html(error)
         finally:

@@ -11,7 +11,9 @@ import pytest
 from nbsupport import InputError
 from nbsupport.cli.jobs import notebook_parameters
 from nbsupport.cli.main import main
+from nbsupport.cli.needs import makes, needs
 from nbsupport.runs import check_parameters
+from nbsupport.runs.parameters import with_values
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = {path.stem[:2]: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
@@ -106,6 +108,8 @@ def test_a_later_cell_counts_and_a_deleted_line_leaves_no_old_value():
         ("07", "focus_photos", "None", None),
         ("05", "alpha", "'0.8'", 0.8),
         ("01", "masks", "'007'", "007"),
+        ("01", "splits", "['training', 'valid']", ["train", "val"]),
+        ("07", "split", "'validation'", "val"),
     ],
 )
 def test_a_value_means_what_it_says_however_often_it_is_checked(number, name, written, meant):
@@ -146,6 +150,42 @@ def test_text_that_plain_papermill_made_a_number_is_pointed_out():
         assert kernel.run(kernel.first, "# Parameters\nexperiment = 7")["experiment"] == "7"
 
 
+def test_what_plain_papermill_overrides_is_pointed_out(capsys):
+    kernel = Kernel("03")
+    kernel.run(kernel.first, "# Parameters\nepochs = 7")
+    assert "Edit these there: epochs." in capsys.readouterr().out
+
+
+def test_an_edit_in_the_first_cell_of_an_executed_notebook_counts(tmp_path, monkeypatch):
+    first = '# Parameters: edit them here.\noutput_dir: str = "out"\nsteps: int = 1  # how many\nname: str = ""'
+    cells = [nbformat.v4.new_code_cell(first, metadata={"tags": ["parameters"]})]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    monkeypatch.chdir(tmp_path)
+    Path("notebooks").mkdir()
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), "notebooks/50_toy.ipynb")
+    Path("50_toy.yaml").write_text("steps: 74")
+    assert main(["run", "50_toy.yaml", "--out", "out", "-p", "name", 'é "a"\\n']) == 0
+    sources = [cell.source for cell in nbformat.read("out/notebooks/50_toy.ipynb", 4).cells]
+    assert "steps: int = 74  # how many" in sources[0]
+    names = {}
+    exec("\n".join(sources).replace("steps: int = 74", "steps: int = 20"), names)
+    assert (names["steps"], names["name"]) == (20, 'é "a"\\n')
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("\n%time 1\né = 'é'; a = 1  # one\nb = 2", "%time 1\né = 'é'; a = 9  # one\nb = 2"),
+        ("a: dict = {\n  1: 2,\n}  # one\nb = a", "a: dict = 9  # one\nb = a"),
+        ("a = 1\nif b:\n    a = 2", "a = 1\nif b:\n    a = 2\na = 9"),
+        ("a = b = 1", "a = b = 1\na = 9"),
+        ("a, b = 1, 2", "a, b = 1, 2\na = 9"),
+    ],
+)
+def test_a_value_is_written_into_any_parameter_cell(cell, expected):
+    assert with_values(cell, {"a": "9"}) == expected
+
+
 @pytest.fixture
 def plan(tmp_path, monkeypatch):
     """Returns the jobs that ``nbsupport run`` would execute for a preset and more arguments."""
@@ -176,6 +216,12 @@ def test_text_in_a_preset_stays_as_typed(plan, text):
 def test_text_on_the_command_line_stays_as_typed(plan, text):
     (job,) = plan("05", "", "-p", "experiment", text, "-p", "backbone_experiment", text)
     assert job["experiment"] == job["backbone_experiment"] == text
+
+
+def test_a_store_has_its_splits_usual_name(plan):
+    (building,) = plan("01", "splits: [train, valid]")
+    (auditing,) = plan("07", "")
+    assert makes(building)[-1] in needs(auditing)
 
 
 def test_variants_keep_their_names(plan):

@@ -1,10 +1,12 @@
 """The widgets, driven in JupyterLab in Chromium. Screenshots go to outputs/screenshots."""
 
+import base64
 import io
 import re
 import shutil
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 import torch
@@ -142,6 +144,31 @@ def test_an_object_is_looked_up_and_its_gallery_opens_photos(explorer, index):
     explorer.get_by_label("object number").fill("9999")
     explorer.get_by_label("object number").press("Enter")
     expect(explorer.get_by_role("alert")).to_contain_text("There is no object 9999")
+    expect(explorer.get_by_label("object number")).to_have_value(str(number))
+
+
+def test_any_class_is_explained_and_tab_follows_its_objects_as_they_are_shown(explorer, index):
+    listed = explorer.locator(".classes button").all_inner_texts()
+    other = next(name for name in index.classes if name not in listed)
+    explorer.get_by_label("class to explain").select_option(other)
+    expect(explorer.locator(".classes [aria-pressed=true]")).to_have_text(other)
+    expect(explorer).to_contain_text(f"log-odds of {other}")
+    expect(explorer.locator(".measured")).not_to_contain_text("estimated")
+    effects = [abs(float(text.replace("−", "-"))) for text in explorer.locator(".line .value").all_inner_texts()]
+    assert effects == sorted(effects, reverse=True)
+    explorer.locator(".line input").first.press("Tab")
+    expect(explorer.locator(".line button").nth(1)).to_be_focused()
+
+
+def test_the_pager_stays_within_its_list(explorer, index):
+    place = explorer.get_by_label("photo", exact=True)
+    explorer.get_by_label("previous").click()
+    expect(explorer.locator(".name")).to_have_text(index.key(len(index) - 1))
+    expect(place).to_have_value(str(len(index)))
+    explorer.get_by_label("photos", exact=True).select_option(explorer.get_by_text(": 1 photo").last.inner_text())
+    expect(explorer.get_by_label("previous")).to_be_disabled()
+    expect(explorer.get_by_label("next")).to_be_disabled()
+    expect(place).to_have_value("1")
 
 
 def test_muting_changes_the_answer_as_the_list_says(explorer, index):
@@ -180,6 +207,8 @@ def test_the_lists_lead_to_what_llb_fixed_broke_and_got_wrong(explorer, index):
         expect(explorer.locator(".verdict")).to_contain_text(words[outcome])
     explorer.get_by_label("alpha").fill("1")
     expect(explorer.get_by_role("button", name="broken: 0")).to_be_disabled()
+    expect(explorer.get_by_text("of 0 at this alpha", exact=True)).to_be_visible()
+    expect(explorer.get_by_label("next")).to_be_disabled()
     expect(explorer.locator(".verdict")).to_contain_text("Right: ")
     expect(explorer.get_by_text("the branch has no say")).to_be_visible()
     explorer.get_by_label("alpha").fill(str(index.model.alpha))
@@ -232,6 +261,7 @@ def point_at(area, panel, points, dot):
 def test_pointing_at_a_class_shows_its_photos_and_neighbours(outputs, index, tmp_path):
     area = outputs["classes"]
     expect(area.locator(".card b")).to_have_text("disc")
+    expect(area.locator(".legend > *")).to_have_text(["disc", "another class"])
     centroids = class_centroids(index.model, index.photos, tmp_path)
     place = point_at(area, 1, centroids.projection.points, centroids.classes.index("star"))
     expect(area.locator(".tip").nth(1)).to_have_text("star")
@@ -251,12 +281,13 @@ def test_pointing_at_a_photo_shows_it_with_its_answers(outputs, index):
     expect(area.locator(".card img")).to_have_attribute("alt", index.key(dot.row))
     expect(area.locator(".card")).to_contain_text(f"The true class is {index.classes[dot.label]}.")
     expect(area.locator(".card")).to_contain_text(f"The backbone answers {index.classes[dot.backbone]}")
+    assert {index.classes[label] for label in dots.label} <= set(area.locator(".legend > *").all_inner_texts())
     area.screenshot(path=SHOTS / "pairs.png")
 
 
 def test_the_bias_widget(outputs):
     area = outputs["bias"]
-    picture = area.locator("img")
+    picture = area.locator(".widget-vbox img")
     expect(area).to_contain_text("cross/0000.jpg on the background of disc/0000.jpg: ViT says")
     changes(picture, lambda: area.get_by_label("cut-out").select_option("star"))
     changes(picture, lambda: area.get_by_label("background").select_option("square"))
@@ -280,14 +311,59 @@ def test_the_review_widget(outputs, folder):
     area.get_by_role("button", name="Restore").click()
     expect(area).to_contain_text("Rejected: 0 of 48")
     assert SceneStore(folder / "store").rejected == []
+    for choice in ("star", "all"):
+        area.get_by_label("class").select_option(choice)
+        expect(area).to_contain_text(f"Matching scenes: {8 if choice == 'star' else 48}.")
+    expect(area.get_by_label("class")).to_have_value("all")
 
 
 def test_the_recombination_widget(outputs):
     area = outputs["recombination"]
-    changes(area.locator("img"), lambda: area.get_by_label("background").select_option("original"))
-    changes(area.locator("img"), lambda: slide(area, "eta", ["End"]))
+    picture = area.locator(".widget-vbox img")
+    changes(picture, lambda: area.get_by_label("background").select_option("original"))
+    changes(picture, lambda: slide(area, "eta", ["End"]))
     expect(area).to_contain_text('recombination = {"background": "original", "eta": 5')
     area.get_by_label("pruning").select_option("0.6")
     expect(area).to_contain_text("has no effect on these samples")
     expect(area.get_by_label("cell")).to_have_value("None")
     area.screenshot(path=SHOTS / "recombination.png")
+
+
+def test_without_its_kernel_a_saved_notebook_shows_each_widgets_last_state(explorer, outputs, folder):
+    """The last test here, since it stops the kernel."""
+    page = explorer.page
+    stills = {name: area.locator(".jp-RenderedImage img") for name, area in outputs.items()}
+    page.wait_for_timeout(1500)  # until the earlier changes have been drawn
+    actions = {
+        "explorer": lambda area: area.locator(".line input").first.check(),
+        "classes": lambda area: area.get_by_label("find a class").select_option("ring"),
+        "pairs": lambda area: area.get_by_label("find a photo").select_option(index=3),
+        "bias": lambda area: area.get_by_label("cut-out").select_option("ring"),
+        "review": lambda area: area.get_by_role("button", name="Reject").first.click(),
+        "recombination": lambda area: slide(area, "draw", ["End"]),
+    }
+    for name, action in actions.items():
+        expect(stills[name]).to_be_hidden()
+        expect(outputs[name].locator(".nbsupport-still")).to_be_hidden()
+        changes(stills[name], lambda name=name, action=action: action(outputs[name]))
+    live = (
+        outputs["recombination"]
+        .locator(".widget-vbox img")
+        .evaluate("async (image) => [...new Uint8Array(await (await fetch(image.src)).arrayBuffer())]")
+    )
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    explorer.get_by_label("next").click()
+    expect(explorer.get_by_text("The kernel does not answer")).to_be_visible()
+
+    cells = nbformat.read(folder / "widgets.ipynb", 4).cells[1:]
+    saved = {name: cell.outputs[-1].data["image/png"] for name, cell in zip(WIDGETS, cells, strict=True)}
+    assert base64.b64decode(saved["recombination"]) == bytes(live)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.reload()
+    for name, area in outputs.items():
+        expect(stills[name]).to_be_visible()
+        assert stills[name].get_attribute("src").endswith(saved[name].strip())
+        expect(area.get_by_text("Loading widget")).to_have_count(0)
+        expect(area.get_by_text("model not found")).to_be_hidden()
+        area.screenshot(path=SHOTS / f"reopened-{name}.png")

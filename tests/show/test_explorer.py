@@ -1,15 +1,16 @@
 """The explorer's side in the kernel, and the figures of latent objects and classes at their real sizes."""
 
+import base64
 import io
 import itertools
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lab import shown
 from PIL import Image
 from vits import explorable, tiny_vit
 
@@ -18,7 +19,7 @@ from nbsupport.llb import Branch
 from nbsupport.measure import ObjectIndex
 from nbsupport.measure.embeddings import Centroids
 from nbsupport.photos.names import imagenet_lineages
-from nbsupport.show import centroid_explorer, centroid_maps, object_explorer, object_maps, widgets
+from nbsupport.show import centroid_explorer, centroid_maps, object_explorer, object_maps
 from nbsupport.show.objects import tints
 
 
@@ -103,11 +104,9 @@ class Noisy(Branch):
 
 @pytest.mark.parametrize("branch", [Branch, Noisy])
 def test_without_a_browser_the_explorer_is_a_picture(world_val, tmp_path, monkeypatch, branch):
-    shell = SimpleNamespace(parent_header={"content": {"allow_stdin": False}})
-    monkeypatch.setattr(widgets, "get_ipython", lambda: shell)
     widget = object_explorer(ObjectIndex(explorable(world_val.classes, branch=branch), world_val, tmp_path))
-    bundle = widget._repr_mimebundle_()
-    assert set(bundle) == {"text/plain", "image/png"} and Image.open(io.BytesIO(bundle["image/png"])).height > 300
+    (output,) = shown(widget, monkeypatch, in_a_browser=False)
+    assert Image.open(io.BytesIO(base64.b64decode(output["image/png"]))).height > 300
     (explorer,) = widget.children
     assert ("cannot mute" in explorer.photo["warning"]) == (branch is Noisy)
     assert json.dumps([explorer.effects, explorer.answer, explorer.selection], allow_nan=False)

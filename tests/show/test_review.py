@@ -121,6 +121,8 @@ def test_the_review_filters_and_rejects_in_the_right_split(tmp_path):
     assert review.keys == [] and "Matching scenes: 0." in review.status.value
     review.set(key="a", show="kept")
     assert review.keys == ["bee/a.b.png"] * 2
+    review.set(show="all", **{"class": "all"})
+    assert [review.controls[name].index for name in ("split", "class", "show")] == [0, 0, 0]
 
 
 def test_the_contact_sheet_has_every_class_or_the_chosen_scenes(tmp_path):

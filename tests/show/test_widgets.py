@@ -1,10 +1,13 @@
 """The recombination widget, and what a widget shows without a kernel."""
 
+import base64
 import io
-from types import SimpleNamespace
+import warnings
 
+import ipywidgets
 import numpy as np
 import pytest
+from lab import shown
 from PIL import Image
 
 from nbsupport import Recombination
@@ -44,11 +47,30 @@ def test_the_users_functions_stay_and_are_named(world_store):
 
 @pytest.mark.parametrize(("make", "in_a_browser"), [(review_widget, True), (recombination_widget, False)])
 def test_a_widget_brings_a_picture_and_is_live_only_in_a_browser(world_store, monkeypatch, make, in_a_browser):
-    shell = SimpleNamespace(parent_header={"content": {"allow_stdin": in_a_browser}})
-    monkeypatch.setattr(widgets, "get_ipython", lambda: shell)
-    bundle = make(world_store)._repr_mimebundle_()
-    assert (VIEW in bundle) == in_a_browser and "live in a running notebook" in bundle["text/plain"]
-    assert Image.open(io.BytesIO(bundle["image/png"])).height > 300
+    outputs = shown(make(world_store), monkeypatch, in_a_browser)
+    assert any(VIEW in output for output in outputs) == in_a_browser and VIEW not in outputs[-1]
+    assert Image.open(io.BytesIO(base64.b64decode(outputs[-1]["image/png"]))).height > 300
+
+
+def test_the_picture_in_the_notebook_follows_the_widget(world_store, monkeypatch):
+    widget = recombination_widget(world_store)
+    outputs = shown(widget, monkeypatch, in_a_browser=True)
+    first = outputs[-1]["image/png"]
+    controls, _, picture = widget.children
+    controls.children[-1].value = 1
+    assert outputs[-1]["image/png"] == base64.b64encode(picture.value).decode() != first
+
+
+def test_a_warning_is_shown_in_the_widget_for_as_long_as_it_holds():
+    def update():
+        for _ in range(slider.value):
+            warnings.warn("<too> high", stacklevel=1)
+        return "done"
+
+    slider, status = ipywidgets.IntSlider(), ipywidgets.HTML()
+    widgets.react([slider], update, status)
+    for slider.value in (2, 0, 1):
+        assert status.value == ("done<br>Warning: &lt;too&gt; high" if slider.value else "done")
 
 
 def test_a_refused_choice_shows_its_cause_and_no_picture(world_store):

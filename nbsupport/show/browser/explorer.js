@@ -44,8 +44,8 @@ function toolbar({ model, ask, watch }) {
 
   const place = numberField({ min: 1, ariaLabel: "photo" });
   const goTo = (number) => {
-    place.value = number;
-    ask("go_to", [number - 1]);
+    place.value = number < 1 ? place.max : number > Number(place.max) ? 1 : number; // the ends of a list meet
+    ask("go_to", [place.value - 1]);
   };
   place.onchange = () => goTo(Math.min(Math.max(Math.round(place.value), 1), place.max));
   const total = html("span");
@@ -81,12 +81,14 @@ function toolbar({ model, ask, watch }) {
       each.disabled = counts[each.name] === 0;
       each.ariaPressed = each.name === outcome;
     }
-    place.max = counts[outcome];
-    place.value = listing().place + 1;
-    total.textContent = `of ${counts[outcome].toLocaleString("en")}`;
+    const count = counts[outcome];
+    place.max = count;
+    place.value = count && listing().place + 1;
+    total.textContent = count ? `of ${count.toLocaleString("en")}` : "of 0 at this alpha";
     back.textContent = `Back to ${place.value} ${total.textContent}`;
-    pager.hidden = !is_listed;
-    back.hidden = is_listed || counts[outcome] === 0;
+    previous.disabled = place.disabled = next.disabled = count < 2;
+    back.hidden = is_listed || count === 0;
+    pager.hidden = !back.hidden;
   });
   return div("toolbar", among, div("group", ...outcomes), pager, back, upload, picker);
 }
@@ -176,7 +178,12 @@ function photoPane({ model, watch, marks, mark, select, mute, isMuted }) {
 
 // The leading classes, with their probabilities before and after muting, and alpha.
 function answerPane({ model, ask, watch }) {
-  const heads = ["click to explain", "backbone", "branch", "mixture"].map((name) => html("th", {}, name));
+  const anyClass = html("select", { ariaLabel: "class to explain" });
+  const options = model.get("choices").names.map((name, value) => html("option", { value }, name));
+  options.sort((first, second) => first.text.localeCompare(second.text));
+  anyClass.append(html("option", { value: "", hidden: true }, "Explain a class below, or any…"), ...options);
+  anyClass.onchange = () => ask("explain_class", [Number(anyClass.value)]);
+  const heads = [anyClass, "backbone", "branch", "mixture"].map((name) => html("th", {}, name));
   const body = html("tbody");
   const alpha = html("input", { type: "range", min: 0, max: 1, step: 0.01, ariaLabel: "alpha" });
   const alphaText = html("span", { className: "alpha" });
@@ -201,6 +208,8 @@ function answerPane({ model, ask, watch }) {
   watch(["answer"], () => {
     const { classes } = model.get("answer");
     if (classes) body.replaceChildren(...classes.map(classRow));
+    const isChosen = classes?.some(({ label, is_explained }) => is_explained && String(label) === anyClass.value);
+    if (!isChosen) anyClass.value = "";
   });
   watch(["listing"], () => {
     alpha.value = model.get("listing").alpha;
@@ -241,6 +250,16 @@ function effectsPane({ model, watch, marks, mark, select, mute, isMuted }) {
     return { element, bar, value, box };
   }
 
+  // Moves the lines themselves, since Tab follows their order. The line with the focus stays put, or it would lose that.
+  function sort(elements) {
+    if (elements.every((element, rank) => element === list.children[rank])) return;
+    const { scrollTop } = list;
+    const focused = elements.findIndex((element) => element.contains(document.activeElement));
+    list.prepend(...elements.slice(0, Math.max(focused, 0)));
+    list.append(...elements.slice(focused + 1));
+    list.scrollTop = scrollTop;
+  }
+
   function draw() {
     const { name, rows, can_mute } = model.get("effects");
     if (!rows) {
@@ -252,15 +271,15 @@ function effectsPane({ model, watch, marks, mark, select, mute, isMuted }) {
     }
     const strongest = Math.max(...rows.map((row) => Math.abs(row.effect)), 1e-9);
     const maySort = sortedFor !== name || !list.matches(":hover"); // nothing moves away from under the pointer
-    rows.forEach((row, rank) => {
+    for (const row of rows) {
       if (!lines.has(row.object)) lines.set(row.object, newLine(row));
-      const { element, bar, value, box } = lines.get(row.object);
-      if (maySort) element.style.order = rank;
+      const { bar, value, box } = lines.get(row.object);
       bar.className = `bar ${row.effect < 0 ? "against" : "for"} ${row.measured ? "" : "estimate"}`;
       bar.style.width = `${(50 * Math.abs(row.effect)) / strongest}%`;
       value.textContent = effectText(row);
       box.disabled = !can_mute;
-    });
+    }
+    if (maySort) sort(rows.map((row) => lines.get(row.object).element));
     sortedFor = name;
     const measured = rows.filter((row) => row.measured).length;
     title.textContent = `What each object adds to the branch's log-odds of ${name}`;
@@ -294,7 +313,11 @@ function effectsPane({ model, watch, marks, mark, select, mute, isMuted }) {
 function objectPane({ model, ask, watch, select }) {
   const last = model.get("choices").objects - 1;
   const number = numberField({ min: 0, max: last, ariaLabel: "object number" });
-  number.onchange = () => number.value && select(Number(number.value));
+  number.onchange = () => {
+    if (number.value && number.validity.valid) return select(Number(number.value));
+    if (number.value) ask("select", [Number(number.value)]); // which says what is wrong with it
+    number.value = model.get("selection").object ?? "";
+  };
   const text = html("span");
   const gallery = div("gallery");
   const classes = div("shares");
@@ -327,7 +350,7 @@ function objectPane({ model, ask, watch, select }) {
 
 // Has the kernel replace the estimates by measurements, a few at a time, and returns the function that stops this.
 // It pauses while the pointer moves, so that the click which follows finds the kernel free.
-function measureWhileIdle({ model, root, askQuietly, watch }) {
+function measureWhileIdle({ model, root, askQuietly, watch, keepPicture }) {
   let timer = null;
   let isMeasuring = false;
   let isStopped = false;
@@ -340,6 +363,7 @@ function measureWhileIdle({ model, root, askQuietly, watch }) {
     isMeasuring = true;
     await askQuietly("measure");
     isMeasuring = false;
+    if (model.get("effects").rows?.every((row) => row.measured)) keepPicture();
     if (timer === null) measure();
   }
 
@@ -354,7 +378,7 @@ function measureWhileIdle({ model, root, askQuietly, watch }) {
 }
 
 function render({ model, el }) {
-  const { root, problem, ask, askQuietly, watch } = connect(model, el);
+  const { root, problem, ask, askQuietly, watch, keepPicture } = connect(model, el);
 
   // The objects that are selected and pointed at. The panes follow them without waiting for the kernel.
   const marks = Object.assign(new EventTarget(), { selected: null, pointed: null });
@@ -390,7 +414,7 @@ function render({ model, el }) {
     if (answer.muting) name.append(html("b", {}, " with objects muted"));
   });
 
-  return measureWhileIdle({ model, root, askQuietly, watch });
+  return measureWhileIdle({ model, root, askQuietly, watch, keepPicture });
 }
 
 export default { render };

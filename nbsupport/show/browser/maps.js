@@ -1,4 +1,4 @@
-// Draws t-SNE maps of the same dots side by side, and a card about the dot that is pointed at. See map_explorers.py.
+// Draws t-SNE maps of the same dots side by side, and a card about the dot that is pointed at. See maps.py.
 
 const REACH = 0.06; // how near the pointer must come to a dot, as a share of the map
 
@@ -76,9 +76,19 @@ function render({ model, el }) {
     return { ring, points, element: div("map", html("b", {}, title), div("stage", map, tip)) };
   }
 
+  // An entry for each kind of marker.
+  function legend() {
+    const named = dots.filter((dot) => dot.legend).map(({ legend, colour, is_open }) => [legend, { colour, is_open }]);
+    const entries = [...new Map(named.map((entry) => [JSON.stringify(entry), entry])).values()];
+    if (named.length < dots.length) entries.push([`${named.length ? "another" : "a"} ${noun}`, {}]);
+    if (dots.some((dot) => dot.is_ringed)) entries.push(["fixed by the mixture", { colour: "none", is_ringed: true }]);
+    const symbol = (dot) => svg("svg", { viewBox: "-0.032 -0.032 0.064 0.064" }, marker(dot, [0, 0]));
+    return div("legend", ...entries.map(([text, dot]) => div("group", symbol(dot), text)));
+  }
+
   const maps = panels.map(drawMap);
   const help = html("span", { className: "note" }, `Point at a ${noun} to see it, and click to keep it.`);
-  root.append(div("toolbar", finder, help), div("columns", ...maps.map(({ element }) => element)), problem, card);
+  root.append(div("toolbar", finder, help), div("columns", ...maps.map(({ element }) => element)), legend(), problem, card);
   watch(["card"], drawCard);
   show(kept);
 }
