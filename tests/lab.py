@@ -47,9 +47,20 @@ def _server(folder):
             server.terminate()
 
 
+def run_all(page):
+    """Returns each cell's output area, once the last one shows a widget with a picture."""
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", timeout=120_000
+    )
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    areas = page.locator(".jp-Cell .jp-OutputArea")
+    expect(areas.last.locator(".widget-vbox img").first).to_be_visible(timeout=180_000)
+    return areas.all()
+
+
 @contextmanager
 def run_in_lab(folder, sources, height=6500):
-    """Yields each cell's output area, once the last one shows a picture."""
+    """Yields each cell's output area, once all have run."""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = [nbformat.v4.new_code_cell(source) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "widgets.ipynb")
@@ -58,10 +69,4 @@ def run_in_lab(folder, sources, height=6500):
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         page = browser.new_page(viewport={"width": 1400, "height": height})
         page.goto(address)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", timeout=120_000
-        )
-        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-        areas = page.locator(".jp-Cell .jp-OutputArea")
-        expect(areas.last.locator(".widget-vbox img").first).to_be_visible(timeout=180_000)
-        yield areas.all()
+        yield run_all(page)

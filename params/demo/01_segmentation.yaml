@@ -5,4 +5,4 @@ output_dir: outputs/demo
 preset: fast
 show_detector: true
 max_detections: 150
-evidence_photos: 30
+evidence_photos: 18

@@ -10,7 +10,7 @@ import nbformat
 import numpy as np
 import pytest
 import torch
-from lab import CHROMIUM, run_in_lab
+from lab import CHROMIUM, run_all, run_in_lab
 from PIL import Image
 from playwright.sync_api import expect
 from vits import explorable
@@ -330,7 +330,6 @@ def test_the_recombination_widget(outputs):
 
 
 def test_without_its_kernel_a_saved_notebook_shows_each_widgets_last_state(explorer, outputs, folder):
-    """The last test here, since it stops the kernel."""
     page = explorer.page
     stills = {name: area.locator(".jp-RenderedImage img") for name, area in outputs.items()}
     page.wait_for_timeout(1500)  # until the earlier changes have been drawn
@@ -367,3 +366,9 @@ def test_without_its_kernel_a_saved_notebook_shows_each_widgets_last_state(explo
         expect(area.get_by_text("Loading widget")).to_have_count(0)
         expect(area.get_by_text("model not found")).to_be_hidden()
         area.screenshot(path=SHOTS / f"reopened-{name}.png")
+
+    store = SceneStore(folder / "store")
+    store.restore(store.rejected)
+    run_all(page)  # as the notice advises; and other tests may follow
+    for still in stills.values():
+        expect(still).to_be_hidden()

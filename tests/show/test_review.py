@@ -3,7 +3,10 @@
 import html
 import re
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
+import nbformat
 import numpy as np
 import pytest
 import torch
@@ -45,6 +48,17 @@ def test_a_rejected_scene_is_a_miss_until_it_is_restored_or_made_anew(tmp_path):
     assert build().rejected == []
     with pytest.raises(InputError, match="has no photo ant/9.jpg"):
         store.reject(["ant/9.jpg"])
+
+
+def test_the_notebook_counts_rejected_scenes_apart_from_misses(store, tmp_path, capsys):
+    store = SceneStore(shutil.copytree(store.path, tmp_path / "train"))
+    store.reject(store.table().key[store.with_cutouts()].tolist())
+    names = {"store": store, "stores": {"train": store}, "source": SimpleNamespace(title=""), "some": []}
+    names["evidence"] = None
+    for cell in nbformat.read(Path(__file__).parents[2] / "notebooks" / "01_segmentation.ipynb", 4).cells:
+        if cell.source.startswith("def counts") or "result" in cell.metadata.get("tags", []):
+            exec(cell.source, names)
+    assert "train: 0 cut out, 1 missed, 17 rejected, 0 unreadable\n" in capsys.readouterr().out
 
 
 class SeesRed(torch.nn.Module):
