@@ -66,7 +66,7 @@ def swap_backgrounds(
 
     alone = ask(scenes, [None] * len(scenes))[:, :-1].astype(float)
     alone_odds = np.exp((alone - alone.max(axis=1, keepdims=True)).clip(min=-300))
-    at_home = ask(scenes, scenes)[:, :-1]
+    at_home = ask(scenes, scenes)[:, :-1] if len(store.classes) > 2 else alone  # of two, the rival is known
     weights = 1 / np.bincount(labels)[labels]  # so that a rare class's backgrounds are not lost among the others
     draws = max(min(math.ceil(_PAIRS / len(scenes)), _MOST_DRAWS), settings.draws)
 

@@ -30,10 +30,10 @@ from nbsupport.train.samples import seen_scenes
 
 VERSION = 1  # of verdict.json
 NAME = "verdict.json"
-SHORTCUT_ABOVE = 0.05  # a reliance that is surely above this is a shortcut
+NONE_BELOW = 0.10  # there is no shortcut if the reliance of every class is surely below this
+SHORTCUT_ABOVE = 0.02  # or else there is one if a reliance is surely above this
 POOR_MASKS = 1 / 3  # if more backgrounds still show the object, some that do were overlooked
 SHORTCUT_WITH_POOR_MASKS = 0.20
-NONE_BELOW = 0.10  # there is none if the reliance of every class is surely below this
 FEWEST_PHOTOS = 10  # of a class, to clear it
 _RESAMPLES = 4000
 _FAINT = 0.2  # of the usual detection score. A class that scores less may have no object
@@ -139,7 +139,7 @@ def judge(swaps: Sequence[Swaps], counts: pd.DataFrame) -> Verdict:
     classes = counts.join(pd.DataFrame.from_dict(rows, orient="index"))
     overall = _reliance(pairs, tests=1)
     outcome, reason, advice = _decide(classes, overall)
-    if classes.seems_empty.any() and advice != _DECLARE:
+    if outcome == "shortcut" and classes.seems_empty.any():
         reason += (
             f" The object is missing or doubtful in most photos of {_names(classes, classes.seems_empty)}. {_DECLARE}"
         )
@@ -187,27 +187,28 @@ def _accuracy_alone(swaps: Sequence[Swaps]) -> dict[str, float]:
 
 def _decide(classes: pd.DataFrame, overall: Mapping[str, float]) -> tuple[Outcome, str, str]:
     """Returns the outcome, the reason for it, and what to do next."""
-    mending = "More training photos of each class, on the other classes' usual backgrounds, would help."
+    widest = classes.loc[classes.high.idxmax()]
     still_shown = 1 - classes.used.sum() / classes.found.sum()
-    margin = SHORTCUT_WITH_POOR_MASKS if still_shown > POOR_MASKS else SHORTCUT_ABOVE
-    surest = classes.loc[classes.low.idxmax()]
-    if surest.low > margin:
-        return "shortcut", f"for {class_name(surest.name)}, {_in_words(surest)}.", mending
-    if overall["low"] > margin:
-        return "shortcut", f"over all classes, {_in_words(overall)}.", mending
-    if still_shown > POOR_MASKS and classes.high.max() >= NONE_BELOW:
-        reason = f"{still_shown:.0%} of the backgrounds still show the object, which the masks left behind."
-        return "undecided", reason, _BETTER_MASKS
+    if widest.high >= NONE_BELOW:
+        mending = "More training photos of each class, on the other classes' usual backgrounds, would help."
+        margin = SHORTCUT_WITH_POOR_MASKS if still_shown > POOR_MASKS else SHORTCUT_ABOVE
+        surest = classes.loc[classes.low.idxmax()]
+        if surest.low > margin:
+            return "shortcut", f"for {class_name(surest.name)}, {_in_words(surest)}.", mending
+        if overall["low"] > margin:
+            return "shortcut", f"over all classes, {_in_words(overall)}.", mending
+        if still_shown > POOR_MASKS:
+            reason = f"{still_shown:.0%} of the backgrounds still show the object, which the masks left behind."
+            empty = f" If any of {_names(classes, classes.seems_empty)} has no object, declare it with --no-object."
+            return "undecided", reason, _BETTER_MASKS + (empty if classes.seems_empty.any() else "")
     if obstacle := _obstacle(classes):
         return "undecided", *obstacle
-
-    widest = classes.loc[classes.high.idxmax()]
     if widest.high < NONE_BELOW:
         reason = f"in no class does a misleading background turn more than {points(widest.high)}% of the answers wrong."
         return "none", reason, "Check it on some real photos of the objects in unusual places."
     reason = (
-        f"for {class_name(widest.name)}, {_in_words(widest)}. That may be under {points(SHORTCUT_ABOVE)} points, "
-        f"which is harmless, or over {points(NONE_BELOW)}."
+        f"for {class_name(widest.name)}, {_in_words(widest)}. That may be next to nothing, or over "
+        f"{points(NONE_BELOW)} points."
     )
     return "undecided", reason, f"About {_photos_needed(widest):,} more photos of that class would settle it."
 
