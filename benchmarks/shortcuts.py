@@ -26,6 +26,7 @@ from nbsupport.train import with_fitted_head
 from nbsupport.train.photo_cache import Cache, feature_rows
 
 COMMAND = {name: each.default for name, each in notebook_parameters(SHIPPED / "notebooks/10_shortcuts.ipynb").items()}
+DRAWS = 5
 STRENGTHS = (0.01, 0.03, 0.1, 0.3, 1, 3)
 
 
@@ -54,9 +55,9 @@ def worst_and_mean(fitted: LogisticRegression, rows: Rows) -> tuple[float, float
 def balanced_sampling(train: Rows, val: Rows, seed: int) -> LogisticRegression:
     """Draws as many samples as ForAug sees, with every group equally likely."""
     chances = 1 / pd.Series(train.groups).map(pd.Series(train.groups).value_counts()).to_numpy()
-    count = COMMAND["draws"] * len(chances)
+    count = DRAWS * len(chances)
     drawn = train.take(np.random.default_rng(seed).choice(len(chances), count, p=chances / chances.sum()))
-    unit = 1 / COMMAND["draws"] / train.values.var()
+    unit = 1 / DRAWS / train.values.var()
     tried = [LogisticRegression(C=unit * each, max_iter=1000).fit(drawn.values, drawn.labels) for each in STRENGTHS]
     return max(tried, key=lambda fitted: worst_and_mean(fitted, val))
 
@@ -78,7 +79,7 @@ def last_layer_retraining(train: Rows, val: Rows, seed: int, penalty: str) -> Lo
 
 
 def baselines(arguments: argparse.Namespace) -> dict[str, list[Classifier]]:
-    backbone = load_classifier(COMMAND["model"])
+    backbone = load_classifier(arguments.model, size=arguments.size)
     train, val = (labelled_features(backbone, split, arguments) for split in ("train", "val"))
     heads = {"balanced sampling": [balanced_sampling(train, val, seed) for seed in arguments.seeds]}
     for penalty in ("L1", "L2"):
@@ -93,11 +94,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--object")
     parser.add_argument("--groups")
+    parser.add_argument("--model", default=COMMAND["model"])
+    parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--split", default="test", help="the one that is reported")
     parser.add_argument("--seeds", nargs="+", default=[0, 1, 2], type=int)
     arguments = parser.parse_args()
 
     command = ["shortcuts", arguments.photos, "--out", str(arguments.out)]
+    command += ["--model", arguments.model, "--size", str(arguments.size)]
     command += ["--object", arguments.object] if arguments.object else []
     folders = {"plain": "models/plain", "ForAug": "models/ForAug", "chosen": "model"}
     arms: dict[str, list[Classifier]] = {arm: [] for arm in folders}

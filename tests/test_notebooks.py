@@ -49,7 +49,7 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
     report = (out / "report" / "tables.md").read_text()
     assert all(f"### {name}" in report for name in ("ablation-position", "training", "downstream", "llb"))
     assert "background_gap" in report and "2 seeds" in report and "not run" in report
-    assert "model is kept as" in results and "<h1>" in (out / "shortcuts" / "report.html").read_text()
+    assert "Kept: " in results and "<h1>" in (out / "shortcuts" / "report.html").read_text()
     assert load_classifier(out / "shortcuts" / "model").preprocessing.size == 32
     plain = [load_experiment(out, name)["plain"][0].folder for name in ("ablation-position", "training")]
     assert plain[0] == plain[1]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbsupport.cli.jobs import Variant, jobs_of, notebook_parameters
-from nbsupport.cli.model_flags import flagged_model
+from nbsupport.cli.model_flags import flagged_model, model_options
 from nbsupport.cli.run import SHIPPED, run_jobs
 from nbsupport.plumbing.errors import InputError, some
 
@@ -63,8 +63,8 @@ def _exit_status(arguments: Namespace) -> int:
 def add_shortcuts_flags(shortcuts: ArgumentParser) -> None:
     shortcuts.add_argument("data", metavar="PHOTOS", help="a folder of class folders, or a list; see docs/data.md")
     shortcuts.add_argument("--out", metavar="DIR", type=Path, required=True, help="gets report.html and model")
-    shortcuts.add_argument("--model", metavar="NAME", help="a pretrained timm model; default: a ViT-S")
-    shortcuts.add_argument("--method", choices=["head", "finetune"], help="what learns; default: head")
+    shortcuts.add_argument("--model", metavar="MODEL", help="your classifier, or a pretrained one; default: a ViT-S")
+    shortcuts.add_argument("--method", choices=["head", "finetune"], help="what learns; default: head; for yours, both")
     _add_shared_flags(shortcuts)
 
 
@@ -72,8 +72,10 @@ def run_shortcuts(arguments: Namespace) -> int:
     """Runs the shipped notebook ``10_shortcuts``, and returns the exit status."""
     notebook = SHIPPED / "notebooks" / "10_shortcuts.ipynb"
     flags = _given(arguments, *(name for name in notebook_parameters(notebook) if name != "force"))
-    segmentation = _given(arguments, "mask_value")
-    without_a_preset = Variant(notebook, values={"segmentation": segmentation} if segmentation else {})
+    options = model_options(arguments)
+    options.pop("size", None)  # which is a parameter of its own
+    values = {"segmentation": _given(arguments, "mask_value"), "model_options": options}
+    without_a_preset = Variant(notebook, values={name: value for name, value in values.items() if value})
     changes = dict(arguments.p) | flags
     run_jobs(jobs_of([without_a_preset], data=None, out=arguments.out, changes=changes, force=arguments.force))
     return _exit_status(arguments)

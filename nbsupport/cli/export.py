@@ -19,6 +19,7 @@ from skimage import data
 
 from nbsupport.cli.model_flags import flagged_model
 from nbsupport.models import Classifier, load_classifier
+from nbsupport.models.classifier import find_outputs
 from nbsupport.models.timm_models import without_files
 from nbsupport.photos import open_photos
 from nbsupport.photos.checksums import file_checksums
@@ -36,6 +37,7 @@ from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import photo_batches
 
+_UNLABELLED = "unlabelled"
 _STORED = ("originals", "cutouts", "masks", "backgrounds")
 
 
@@ -57,6 +59,22 @@ def run_predict(arguments: argparse.Namespace) -> None:
         if index not in table.index:
             print(f"Unreadable, and left out: {printable(photos.keys[index])}")
     print(f"The labels of {len(table):,} of {len(photos):,} photos are in {out}")
+    _print_accuracy(table, photos, model.classes)
+
+
+def _print_accuracy(table: pd.DataFrame, photos: Photos, classes: list[str]) -> None:
+    """Scores the photos that have a label, or lie in a folder, which is named like one of the model's classes."""
+    folders = [(photos.root.resolve() / photos.keys[index]).parent.name for index in table.index]
+    names = folders if photos.classes == [_UNLABELLED] else [photos.class_of(index) for index in table.index]
+    distinct = sorted(set(names))
+    outputs = dict(zip(distinct, find_outputs(distinct, classes), strict=True))
+    truth = {name: classes[output] for name, output in outputs.items() if output is not None}
+    known = table.assign(truth=[truth.get(name) for name in names]).dropna(subset="truth")
+    if len(known):
+        is_right = known.label == known.truth
+        print(f"Accuracy on the {len(known):,} photos whose class is given: {is_right.mean():.1%}")
+        for name, of_class in is_right.groupby(known.truth):
+            print(f"  {name}: {of_class.mean():.1%} of {len(of_class):,}")
 
 
 def _receipt(file: Path) -> Path:
@@ -76,7 +94,7 @@ def unlabelled_photos(path: Path) -> Photos:
         return open_photos(path, None)
     if others := [printable(file) for file in files if not is_photo(file)]:
         print(f"Passed over, since their endings are not those of photos: {some(others)}.")
-    photos = Photos(root, None, ["unlabelled"], keys, [0] * len(keys))
+    photos = Photos(root, None, [_UNLABELLED], keys, [0] * len(keys))
     check_one_scale([photos])
     return photos
 

@@ -8,6 +8,7 @@ import torch
 from nbsupport.cli.jobs import Job
 from nbsupport.cli.needs import model_names
 from nbsupport.measure import named_model
+from nbsupport.measure.contexts import PLACE_MODEL, load_place_model
 from nbsupport.photos import locate_data
 from nbsupport.plumbing.errors import InputError
 from nbsupport.recombine import get_studies
@@ -46,6 +47,8 @@ def loaders_for(jobs: Sequence[Job]) -> Loaders:
             loaders.update(_for_segmentation(job))
         if job.has("audit_changes") or job.has("method"):  # a verdict looks for what the masks left behind
             loaders[PATCH_MODEL] = partial(PatchModel, torch.device("cpu"))
+        if job["places"]:
+            loaders[PLACE_MODEL] = load_place_model
         if job.has("own_studies"):
             loaders.update(_for_varied_stores(job, jobs))
     return loaders
@@ -56,7 +59,7 @@ def _classifiers(job: Job) -> Loaders:
     trains_from_scratch = job.has("model_arguments") and not job["pretrained"]
     if trains_from_scratch and job["model"] in names:
         names.remove(job["model"])
-    return {name: partial(named_model, name) for name in names}
+    return {name: partial(named_model, name, **job["model_options"] or {}) for name in names}
 
 
 def _for_segmentation(job: Job) -> Loaders:

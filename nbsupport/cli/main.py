@@ -118,7 +118,7 @@ def _parser() -> ArgumentParser:
         )
     _add_predict_flags(predict)
     _add_export_flags(export)
-    for command in (audit, predict, export):
+    for command in (shortcuts, audit, predict, export):
         add_model_flags(command)
     for command in (run, demo, audit, shortcuts):
         command.add_argument(

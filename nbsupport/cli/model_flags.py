@@ -1,8 +1,8 @@
-"""The flags that say what a model's file does not. ``audit``, ``predict`` and ``export`` share them."""
+"""The flags that say what a model's file does not. All commands that take a model share them."""
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nbsupport.plumbing.errors import InputError
 
@@ -31,8 +31,13 @@ def flagged_model(name: str, arguments: argparse.Namespace) -> "Classifier":
     """Returns the named model, as the flags describe it."""
     from nbsupport.models import load_classifier
 
-    given = {flag: vars(arguments)[flag] for flag in _PASSED_ON if vars(arguments)[flag] is not None}
-    return load_classifier(name, classes=_classes(arguments.classes), **given)
+    return load_classifier(name, **model_options(arguments))
+
+
+def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns the flags that were given, as keywords of :func:`load_classifier`."""
+    options = {flag: vars(arguments)[flag] for flag in _PASSED_ON} | {"classes": _classes(arguments.classes)}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _classes(words: list[str] | None) -> list[str] | str | None:

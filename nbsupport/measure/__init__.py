@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nbsupport.measure.bias.verdicts import background_verdicts
     from nbsupport.measure.choice import choose_model
     from nbsupport.measure.comparisons import result_tables
+    from nbsupport.measure.contexts import find_contexts
     from nbsupport.measure.embeddings import class_centroids, pair_maps, patch_maps
     from nbsupport.measure.named_models import keep_scores, models_to_audit, named_model, trained_llb
     from nbsupport.measure.objects import ObjectIndex
@@ -28,6 +29,7 @@ __all__ = [
     "choose_model",
     "class_centroids",
     "class_evidence",
+    "find_contexts",
     "group_table",
     "keep_scores",
     "llb_table",

@@ -21,7 +21,7 @@ class Choice:
     table: pd.DataFrame
 
 
-def choose_model(right: Mapping[str, pd.DataFrame]) -> Choice:
+def choose_model(right: Mapping[str, pd.DataFrame], photos: str = "held-out training photos") -> Choice:
     """Returns the first model, unless another is surely better. Every class counts alike.
 
     Each table has a row per held-out photo: its ``label``, and the share of right answers on it ``untouched`` and
@@ -48,7 +48,7 @@ def choose_model(right: Mapping[str, pd.DataFrame]) -> Choice:
     rival = rivals.loc[best]
     is_better = round(rival.low, 1) > 0
     reason = (
-        f"On {len(labels):,} held-out training photos, untouched and on other backgrounds, {best} scores "
+        f"On {len(labels):,} {photos}, untouched and on other backgrounds, {best} scores "
         f"{rival.score:.1f}% and {first} {table.score[first]:.1f}%: a gain of {rival.gain:+.1f} points "
         f"({rival.low:+.1f} to {rival.high:+.1f}), which is {'' if is_better else 'not '}surely above 0."
     )

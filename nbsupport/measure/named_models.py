@@ -15,9 +15,7 @@ from nbsupport.plumbing.files import PathLike
 from nbsupport.runs import Run, load_experiment, project_path
 
 
-def named_model(
-    name: PathLike, device: str = "cpu", output_dir: PathLike = ".", *, size: int | None = None
-) -> Classifier:
+def named_model(name: PathLike, device: str = "cpu", output_dir: PathLike = ".", **options: Any) -> Classifier:
     """Returns what :func:`load_classifier` gives for a name in a notebook's parameters, on ``device``.
 
     A relative path is read from the project's root, and ``run:<experiment>`` is that experiment's first run.
@@ -28,8 +26,8 @@ def named_model(
     prefix, rest = split_name(name)
     if project_path(rest).exists():
         name = f"{prefix}{project_path(rest)}"
-    options: dict[str, Any] = {} if size is None else {"size": size}
-    return load_classifier(name, **options).to(pick_device(device))
+    given = {option: value for option, value in options.items() if value is not None}
+    return load_classifier(name, **given).to(pick_device(device))
 
 
 def models_to_audit(models: Mapping[str, PathLike], output_dir: PathLike, experiment: str) -> dict[str, Classifier]:

@@ -38,7 +38,7 @@ def trial_run(photos: Photos, model: Classifier, finetuning: bool = False, **cut
     Photos of one class are refused, and so is a model that cannot be given a new head.
     """
     check_classes(photos)
-    check_head(model)
+    check_head(model, photos.classes)
     few = photos.at_most(_PHOTOS)
     traces, seconds_to_cut = _timed(trace_photos(few, range(len(few)), **cutting))
     prompts = {}

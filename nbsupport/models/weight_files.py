@@ -131,6 +131,15 @@ def fill(network: nn.Module, saved: Saved, path: Path, name: str, entry: str | N
         raise _does_not_fit(path, name, str(error).split("\n\t")[1].removesuffix(".")) from error
 
 
+def with_keys_of(path: Path, network: nn.Module, entry: str | None = None) -> Weights:
+    """Returns the state dict that :func:`fill` took from a file, with its keys and types, but the network's values."""
+    labels = {place + prefix or "/": (place, prefix) for place, prefix in _fitting_sets(read_weights(path), network)}
+    place, prefix = labels[entry or min(labels, key=lambda label: bool(_AVERAGE.search(label)))]
+    values = {prefix + name: tensor for name, tensor in network.state_dict().items()}
+    theirs = _as_saved(path)[place]
+    return {key: values.get(_plain(key), old).to("cpu", old.dtype).contiguous() for key, old in theirs.items()}
+
+
 def _choose(saved: Saved, network: nn.Module, path: Path, name: str, entry: str | None) -> Weights:
     """Returns the fitting set that ``entry`` names, or else the only one that is no moving average."""
     found = _fitting_sets(saved, network)
@@ -200,6 +209,11 @@ def _does_not_fit(path: Path, name: str, cause: str) -> InputError:
 
 def read_weights(path: Path, remedy: str = "Is it a whole file of PyTorch's weights?") -> Saved:
     """Returns each dictionary of tensors in the file. Any other object is passed over."""
+    saved = _as_saved(path, remedy)
+    return {place: {_plain(name): tensor for name, tensor in saved[place].items()} for place in saved}
+
+
+def _as_saved(path: Path, remedy: str = "") -> Saved:
     with fetching(str(path), remedy), path.open("rb") as file:
         if file.read(9)[8:] == b"{":  # safetensors: JSON, after eight bytes that give its length
             content = load_file(path)
@@ -218,7 +232,7 @@ def _dictionaries(content: Any, place: str = "", depth: int = 3) -> Iterator[tup
     if not isinstance(content, Mapping) or not depth:
         return
     named = {name: value for name, value in content.items() if isinstance(name, str)}
-    if weights := {_plain(name): value for name, value in named.items() if isinstance(value, Tensor)}:
+    if weights := {name: value for name, value in named.items() if isinstance(value, Tensor)}:
         yield place, weights
     for name, value in named.items():
         yield from _dictionaries(value, f"{place}{name}/", depth - 1)

@@ -21,8 +21,7 @@ from nbsupport.show.objects import explanation_figure, object_galleries, object_
 from nbsupport.show.results import LiveCurves, arm_bars, as_markdown, save_tables
 from nbsupport.show.samples import recombination_widget, sample_sheet, schedule_plot, study_sheet
 from nbsupport.show.scenes import class_photos, contact_sheet, infill_sheet, review_widget, trace_steps
-from nbsupport.show.shortcut_result import save_result
-from nbsupport.show.shortcuts import group_dots, swap_examples
+from nbsupport.show.shortcuts import context_sheet, group_dots, save_result, swap_examples
 from nbsupport.show.web_page import photo_counts
 
 __all__ = [
@@ -39,6 +38,7 @@ __all__ = [
     "class_photos",
     "condition_sheet",
     "contact_sheet",
+    "context_sheet",
     "explanation_figure",
     "focus_bars",
     "group_dots",

@@ -21,12 +21,12 @@ from nbsupport.measure.bias.report import Report
 from nbsupport.measure.bias.swaps import Swaps
 from nbsupport.measure.bias.verdicts import Verdict
 from nbsupport.measure.choice import Choice
+from nbsupport.measure.contexts import Contexts, background_of
 from nbsupport.photos.names import class_name, printable
 from nbsupport.plumbing.files import atomic
 from nbsupport.plumbing.reuse import COMMAND
 from nbsupport.show.canvas import Figure, spread
 from nbsupport.show.meanings import meaning
-from nbsupport.show.shortcuts import taking_turns
 from nbsupport.store import SceneStore
 
 _EXAMPLES = 6
@@ -41,10 +41,15 @@ def save_page(
     *,
     choice: Choice | None = None,
     accuracy: Mapping[str, pd.DataFrame] | None = None,
+    contexts: Contexts | None = None,
+    by_context: pd.DataFrame | None = None,
     report: Report | None = None,
     figures: Sequence[Figure] = (),
 ) -> None:
-    """Writes the page. ``facts`` say how it was made, and ``accuracy`` has a :func:`group_table` for each split."""
+    """Writes the page. ``facts`` say how it was made, and ``accuracy`` has a :func:`group_table` for each split.
+
+    ``by_context`` is one more, for the groups of the ``contexts``.
+    """
     facts = {
         **facts,
         **{f"Photos, {split}": photo_counts(store) for split, store in stores.items()},
@@ -63,6 +68,10 @@ def save_page(
         swapped={model: _swapped(verdict) for model, verdict in verdicts.items()},
         backgrounds={model: _alone(verdict) for model, verdict in verdicts.items()},
         masks=_masks(list(stores.values())[-1]),
+        contexts=contexts,
+        by_context=by_context,
+        places={} if by_context is None or contexts is None else _places(contexts, stores["train"]),
+        has_state_dict=path.with_name("repaired.pth").exists(),
         rules=rules,
         points=rules.points,
         name=class_name,
@@ -92,6 +101,12 @@ def _measure_rows(report: Report) -> list[dict[str, Any]]:
     return rows
 
 
+def taking_turns(rows: pd.DataFrame, score: str, column: str) -> pd.DataFrame:
+    """Returns the row with the highest score for each value in ``column``, then the second of each, and so on."""
+    rows = rows.sort_values(score, ascending=False, kind="stable")
+    return rows.iloc[np.argsort(rows.groupby(column).cumcount().to_numpy(), kind="stable")]
+
+
 def _swapped(verdict: Verdict) -> list[dict[str, Any]]:
     """Returns the objects that the model knows on a friendly background, and most surely mistakes on a hostile one."""
     examples = []
@@ -116,6 +131,12 @@ def _alone(verdict: Verdict) -> list[dict[str, Any]]:
             picture = _shown(swaps, row.scene, None, f"says {class_name(row.answer)}")
             examples.append({"file": _file(swaps.store, row.scene), "pictures": [picture]})
     return examples
+
+
+def _places(contexts: Contexts, store: SceneStore) -> dict[str, list[str]]:
+    """Returns the most typical backgrounds of each context."""
+    typical = contexts.typical(_EXAMPLES)
+    return {name: [_inline(background_of(store, scene), _PIXELS) for scene in typical[name]] for name in typical}
 
 
 def _masks(store: SceneStore) -> list[dict[str, Any]]:

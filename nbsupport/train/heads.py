@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
-from nbsupport.models import load_classifier
+from nbsupport.models import LLB, load_classifier
 from nbsupport.models.checkpoints import as_numbers, joined, read_tensors, write_tensors
 from nbsupport.models.classifier import Classifier, find_outputs, match_outputs
 from nbsupport.models.llb_model import as_timm_vit
+from nbsupport.models.repairs import linear_heads, with_last_layer
 from nbsupport.models.timm_models import heads_of, set_drop_path, with_head
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.checks import Draws, checked
@@ -198,7 +199,7 @@ class _AllDraws(Dataset):
 
 def with_fitted_head(backbone: Classifier, regression: Any, store: SceneStore) -> Classifier:
     """Returns a copy whose head is scikit-learn's ``LogisticRegression``, fitted on the features of this store."""
-    check_head(backbone)
+    check_head(backbone, store.classes)
     weight = torch.tensor(regression.coef_, dtype=torch.float32)
     bias = torch.tensor(regression.intercept_, dtype=torch.float32)
     if len(regression.classes_) == 2:  # then it has one output, the second class's lead
@@ -210,15 +211,20 @@ def with_fitted_head(backbone: Classifier, regression: Any, store: SceneStore) -
     }
     head["weight"][regression.classes_] = weight
     head["bias"][regression.classes_] = bias
-    fitted = with_head(backbone, store.classes, [head])
+    if backbone.classes == store.classes:
+        fitted = with_last_layer(backbone, **head)
+    else:
+        fitted = with_head(backbone, store.classes, [head])
     fitted.trained_on = joined(backbone.trained_on, photos_of_scenes(store, np.arange(len(store)), None))
     return fitted
 
 
-def check_head(model: Classifier) -> None:
-    """Refuses a model whose head cannot be replaced by a linear one."""
-    if model.source["library"] != "timm" or (model.classes and not heads_of(model.network)):
+def check_head(model: Classifier, classes: list[str]) -> None:
+    """Refuses a model whose head cannot be replaced by a linear one for these classes."""
+    if model.classes == classes and not isinstance(model, LLB):
+        linear_heads(model)
+    elif model.source["library"] != "timm" or (model.classes and not heads_of(model.network)):
         raise InputError(
             f"{model.source['name']} cannot be given a linear head. That takes a timm model which ends in one, such as "
-            "resnet50.a1_in1k, or a checkpoint of such a model."
+            "resnet50.a1_in1k, or a model that has just these classes."
         )

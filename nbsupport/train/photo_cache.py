@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from nbsupport.models.classifier import Classifier, Preprocessing
 from nbsupport.models.fast_passes import FastPasses
 from nbsupport.models.llb_model import run_whole
+from nbsupport.models.repairs import linear_heads
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import UnreadableImage
 from nbsupport.plumbing import ranks
@@ -178,12 +179,8 @@ def final_features(model: Classifier, images: Tensor) -> Tensor:
         return model(images)
     if hasattr(network, "forward_head"):
         return network.forward_head(network.forward_features(model.normalise(images)), pre_logits=True).flatten(1)
-    linears = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
-    heads = [layer for layer in linears if layer.out_features == len(model.classes)]
-    if not heads:
-        raise InputError(f"{model.source['name']} has no linear head, so it has no final feature to read.")
     seen: list[Tensor] = []
-    with heads[-1].register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0])):
+    with linear_heads(model)[0].register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0])):
         model(images)
     return seen[-1].flatten(1)
 

@@ -229,3 +229,14 @@ def test_a_refusal_names_its_cause_and_changes_no_file(tmp_path, capsys, command
     before = files()
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err and files() == before
+
+
+def test_predict_scores_the_photos_in_folders_of_its_classes(tmp_path, capsys):
+    model = saved(tmp_path)
+    answer = CLASSES[logits(model, PHOTOS[0]).argmax()]
+    other = next(name for name in CLASSES if name != answer)
+    for name in (f"{answer}/1", f"{answer}/2", f"{answer}/3", f"{other}/1", "unsorted/1"):
+        save(tmp_path / f"photos/test/{name}.png", PHOTOS[0])
+    assert main(["predict", "run/model", "photos", "--out", "found.csv"]) == 0
+    printed = capsys.readouterr().out
+    assert "4 photos whose class is given: 75.0%" in printed and f"{other}: 0.0% of 1" in printed

@@ -95,3 +95,24 @@ def test_the_planted_shortcut_is_named_and_the_other_model_is_kept(method, tmp_p
     assert saved["models"]["plain"]["verdict"] == "shortcut" and saved["kept"] == "ForAug"
     kept, of_foraug = (load_classifier(tmp_path / "out" / name) for name in ("model", "models/ForAug"))
     assert kept.identity_parts() == of_foraug.identity_parts()
+
+
+def test_a_users_file_is_audited_repaired_and_comes_back_with_its_keys_and_order(world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    classes = sorted((path.name for path in (world / "photos/train").iterdir()), reverse=True)
+    theirs = torch.nn.DataParallel(timm.create_model("test_resnet", num_classes=len(classes)))
+    torch.save({"epoch": 3, "state_dict": theirs.state_dict()}, "mine.pth")
+    command = ["shortcuts", str(world / "photos"), "--masks", str(world / "masks"), "--out", "out"]
+    command += ["--model", "mine.pth", "--architecture", "test_resnet", "--classes", *classes]
+    command += ["--size", "32", "--mean", "0.5", "--std", "0.25", "-p", "draws", "2"]
+    assert main([*command, "-p", "recipe_changes", "{epochs: 2}"]) == 0
+
+    saved = json.loads(Path("out/verdict.json").read_text())
+    assert list(saved["models"]) == ["yours", "ForAug"]
+    text = BeautifulSoup(Path("out/report.html").read_text(), "html.parser").text
+    assert all(words in text for words in ("taken to be unseen", "repaired.pth", "head, finetune"))
+    images = torch.rand(4, 3, 32, 32)
+    for name, weights in (("models/yours", theirs.state_dict()), ("model", torch.load("out/repaired.pth"))):
+        theirs.load_state_dict(weights, strict=True)
+        expected = theirs.eval()((images - 0.5) / 0.25).flip(1)
+        torch.testing.assert_close(load_classifier(f"out/{name}")(images), expected, atol=1e-4, rtol=1e-4)

@@ -27,7 +27,7 @@ _MOST_COLOUR = 0.1  # of the object's area, which a clean background may have in
 
 def still_shows_object(store: SceneStore, kept: Cache, device: torch.device) -> np.ndarray:
     """Returns a bool for each scene. That of a miss is false."""
-    is_small = np.median(np.minimum(store.geometry.width, store.geometry.height)) < _FEWEST_PIXELS
+    is_small = has_small_photos(store)
 
     def batches(indices: range) -> Iterator[Tensors]:
         scenes = [scene for scene in store.with_cutouts().tolist() if scene in indices]
@@ -39,6 +39,15 @@ def still_shows_object(store: SceneStore, kept: Cache, device: torch.device) -> 
     shown = np.zeros(len(store), bool)
     shown[rows["index"]] = rows["is_shown"]
     return shown
+
+
+def has_small_photos(store: SceneStore) -> bool:
+    return bool(np.median(np.minimum(store.geometry.width, store.geometry.height)) < _FEWEST_PIXELS)
+
+
+def patch_cover(mask: np.ndarray | None, side: int) -> np.ndarray:
+    """Returns the share of each of ``side`` x ``side`` patches that the mask covers, row by row."""
+    return np.asarray(Image.fromarray(np.float32(mask)).resize((side, side), Image.Resampling.BOX)).ravel()
 
 
 def _examples(store: SceneStore, label: int) -> list[int]:
@@ -54,14 +63,11 @@ def _by_patches(store: SceneStore, scenes: list[int], device: torch.device) -> I
     def features(picture: Image.Image | None) -> np.ndarray:
         return model([np.asarray(picture)])[0].features
 
-    def cover(mask: np.ndarray | None) -> np.ndarray:
-        return np.asarray(Image.fromarray(np.float32(mask)).resize((_SIDE, _SIDE), Image.Resampling.BOX)).ravel()
-
     @cache
     def centres(label: int) -> np.ndarray:
         objects, backgrounds = [], []
         for example in map(store.__getitem__, _examples(store, label)):
-            covered = cover(example.mask)
+            covered = patch_cover(example.mask, _SIDE)
             objects.append(features(example.original)[covered > covered.max() / 2])
             backgrounds.append(features(example.background))
         return np.stack([np.vstack(objects).mean(axis=0), np.vstack(backgrounds).mean(axis=0)])
@@ -73,18 +79,18 @@ def _by_patches(store: SceneStore, scenes: list[int], device: torch.device) -> I
 
 def _by_colour(store: SceneStore, scenes: list[int]) -> Iterator[bool]:
     """Looks for the colours that are typical of a class's objects."""
-    in_backgrounds = sum(_colour_counts(store[scene].background) for scene in store.with_cutouts(1000).tolist())
+    in_backgrounds = sum(colour_counts(store[scene].background) for scene in store.with_cutouts(1000).tolist())
 
     for label, members in groupby(scenes, store.geometry.label.item):
         examples = [store[scene] for scene in _examples(store, label)]
-        in_objects = np.mean([_colour_counts(example.original, example.mask) for example in examples], axis=0)
+        in_objects = np.mean([colour_counts(example.original, example.mask) for example in examples], axis=0)
         is_typical = in_objects / in_objects.sum() > _TYPICAL * in_backgrounds / np.sum(in_backgrounds)
         for scene in members:
-            left = np.minimum(_colour_counts(store[scene].background), in_objects)[is_typical]
+            left = np.minimum(colour_counts(store[scene].background), in_objects)[is_typical]
             yield bool(left.sum() > _MOST_COLOUR * in_objects.sum())
 
 
-def _colour_counts(picture: Image.Image | None, mask: np.ndarray | None = None) -> np.ndarray:
+def colour_counts(picture: Image.Image | None, mask: np.ndarray | None = None) -> np.ndarray:
     """Returns how many pixels have each of 8 x 8 x 8 colours."""
     colours = np.asarray(picture) // 32 @ [64, 8, 1]
     return np.bincount(colours.ravel() if mask is None else colours[mask], minlength=512)
