@@ -110,7 +110,7 @@ def test_a_users_file_is_audited_repaired_and_comes_back_with_its_keys_and_order
     saved = json.loads(Path("out/verdict.json").read_text())
     assert list(saved["models"]) == ["yours", "ForAug"]
     text = BeautifulSoup(Path("out/report.html").read_text(), "html.parser").text
-    assert all(words in text for words in ("taken to be unseen", "repaired.pth", "head, finetune"))
+    assert all(words in text for words in ("taken to be unseen", "repaired.pth", "finetune, head"))
     images = torch.rand(4, 3, 32, 32)
     for name, weights in (("models/yours", theirs.state_dict()), ("model", torch.load("out/repaired.pth"))):
         theirs.load_state_dict(weights, strict=True)
