@@ -151,7 +151,7 @@ def _background_features(store: SceneStore, is_small: bool, cache: Cache, device
 def _clearest_clusters(features: np.ndarray) -> KMeans | None:
     """Returns the k-means with the highest silhouette, or None if none is clear."""
     best, best_score = None, _CLEAR
-    for count in range(2, min(_MOST_CONTEXTS, len(np.unique(features, axis=0)) - 1) + 1):
+    for count in range(2, min(_MOST_CONTEXTS, len(np.unique(features, axis=0)), len(features) - 1) + 1):
         clusters = KMeans(count, n_init=10, random_state=0).fit(features)
         score = silhouette_score(features, clusters.labels_)
         if score > best_score and np.bincount(clusters.labels_).min() >= _FEWEST_PHOTOS:

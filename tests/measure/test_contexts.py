@@ -18,7 +18,7 @@ def contexts_of(folder, ground_of, places=(), side=48):
     mask = np.asarray(ellipse((side, side), 0.3)) > 0
     for name in ("cow", "duck"):
         for number in range(20):
-            photo = np.where(mask[..., None], 255 - number, ground_of(name, number)).astype(np.uint8)
+            photo = np.where(mask[..., None], 250 - number - 20 * len(name), ground_of(name, number)).astype(np.uint8)
             for kind, pixels in {"photos": photo, "masks": mask}.items():
                 (folder / kind / name).mkdir(parents=True, exist_ok=True)
                 Image.fromarray(pixels).save(folder / kind / name / f"{number}.png")
