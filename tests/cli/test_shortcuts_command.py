@@ -104,7 +104,7 @@ def test_a_users_file_is_audited_repaired_and_comes_back_with_its_keys_and_order
     torch.save({"epoch": 3, "state_dict": theirs.state_dict()}, "mine.pth")
     command = ["shortcuts", str(world / "photos"), "--masks", str(world / "masks"), "--out", "out"]
     command += ["--model", "mine.pth", "--architecture", "test_resnet", "--classes", *classes]
-    command += ["--size", "32", "--mean", "0.5", "--std", "0.25", "-p", "draws", "2"]
+    command += ["--size", "32", "--mean", "0.5", "--std", "0.25", "-p", "draws", "2", "-p", "max_photos", "24"]
     assert main([*command, "-p", "recipe_changes", "{epochs: 2}"]) == 0
 
     saved = json.loads(Path("out/verdict.json").read_text())
