@@ -161,8 +161,9 @@ def _clearest_clusters(features: np.ndarray) -> KMeans | None:
 
 def load_place_model() -> tuple[Any, Any]:
     """Returns SigLIP, which scores texts against a picture, and its tokenizer."""
-    from transformers import PreTrainedTokenizerFast, SiglipModel
+    from transformers import PreTrainedTokenizerFast, SiglipModel, logging
 
+    logging.get_logger("transformers.configuration_utils").setLevel(logging.ERROR)  # it warns of its own defaults
     with fetching(PLACE_MODEL, "Check the connection to huggingface.co, or do without names: -p places []"):
         return SiglipModel.from_pretrained(PLACE_MODEL).eval(), PreTrainedTokenizerFast.from_pretrained(PLACE_MODEL)
 

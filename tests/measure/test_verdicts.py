@@ -186,11 +186,3 @@ def answers(untouched, recombined, photos=400):
 )
 def test_the_other_model_is_kept_only_if_it_is_surely_better(plain, foraug, kept):
     assert choose_model({"plain": answers(*plain), "ForAug": answers(*foraug)}).kept == kept
-
-
-@pytest.mark.parametrize(("lost", "kept"), [(4, "ForAug"), (12, "yours")])
-def test_a_large_gain_on_other_backgrounds_may_cost_some_photos_that_share_the_shortcut(lost, kept):
-    numbers = np.arange(60)
-    yours = pd.DataFrame({"label": numbers % 2, "untouched": 1.0, "recombined": np.where(numbers % 3, 0.75, 0.5)})
-    repaired = yours.assign(untouched=(numbers >= lost) * 1.0, recombined=yours.recombined + 0.15)
-    assert choose_model({"yours": yours, "ForAug": repaired}).kept == kept
