@@ -63,7 +63,7 @@ class Recombination(Checked):
         return {"cos": 1 - math.cos(math.pi * done / 2), "linear": done, "reverse_linear": 1 - done}[self.originals]
 
 
-Changes = dict[str, Any]  # to the recombination; under "store", to the segmentation
+Changes = dict[str, Any]  # to the recombination; under "store", to the segmentation; under "recipe", to the recipe
 Study = dict[str, Changes]  # by the name of the arm
 
 
@@ -97,6 +97,21 @@ def _ladder() -> Study:
     return rungs
 
 
+def _pipelines() -> Study:
+    """Returns three augmentation pipelines, each without and with ForAug. Of the recipe's own, only the crop stays."""
+    basic = {"photometric": "none", "jitter": 0, "erasing": 0, "repeats": 1, "mixup": 0, "cutmix": 0}
+    additions: Study = {
+        "crop and flip": {},
+        "RandAugment": {"photometric": "randaugment"},
+        "Mixup and CutMix": {"mixup": 0.8, "cutmix": 1.0},
+    }
+    study: Study = {}
+    for name, added in additions.items():
+        study[name] = {"recipe": basic | added, "originals": 1}
+        study[f"{name} + ForAug"] = {"recipe": basic | added}
+    return study
+
+
 STUDIES: dict[str, Study] = {
     "prompt": _stores_with("prompt", "specific", "general"),
     "infill": _stores_with("infill", "grey", "telea", "smooth", "mirror"),
@@ -108,6 +123,7 @@ STUDIES: dict[str, Study] = {
     "background": _values_of("background", "original", "same", "all"),
     "position": _values_of("eta", -3, -2, 1, 2, 3),
     "ladder": _ladder(),
+    "pipelines": _pipelines(),
 }
 
 
@@ -115,6 +131,7 @@ STUDIES: dict[str, Study] = {
 class Arm:
     recombination: Recombination
     segmentation: Changes  # what its store has that the training store has not
+    recipe: Changes  # what it is trained with that the other arms need not be
 
 
 def get_arms(names: Sequence[str], **changes: Any) -> dict[str, Recombination]:
@@ -130,7 +147,10 @@ def get_arms(names: Sequence[str], **changes: Any) -> dict[str, Recombination]:
 def get_studies(
     names: Sequence[str], own: Mapping[str, Study] | None = None, **changes: Any
 ) -> dict[str, dict[str, Arm]]:
-    """Returns the named studies and your ``own``, around ForAug with ``changes``. Each begins with ``plain``."""
+    """Returns the named studies and your ``own``, around ForAug with ``changes``.
+
+    Each begins with ``plain``, unless its first arm is a baseline already: one with a ``recipe`` and ``originals=1``.
+    """
     for name in names:
         if name not in STUDIES:
             raise unknown_name("study", name, STUDIES)
@@ -142,13 +162,17 @@ def get_studies(
 def _arms_of(study: Study, common: Changes) -> dict[str, Arm]:
     if "plain" in study:
         raise InputError("Every study has the arm 'plain' already. Give yours another name.")
-    arms = {"plain": _arm("plain", common)}
-    for name, differences in study.items():
-        arms[name] = _arm("foraug", common | differences)
-    return arms
+    arms = {name: _arm("plain" if _is_baseline(own) else "foraug", common | own) for name, own in study.items()}
+    has_its_baseline = study and _is_baseline(next(iter(study.values())))
+    return arms if has_its_baseline else {"plain": _arm("plain", common), **arms}
+
+
+def _is_baseline(changes: Changes) -> bool:
+    return "recipe" in changes and changes.get("originals") == 1
 
 
 def _arm(kind: str, changes: Changes) -> Arm:
     changes = dict(changes)
     segmentation = checked("store", changes.pop("store", {}), Changes)
-    return Arm(get_arms([kind], **changes)[kind], segmentation if kind == "foraug" else {})
+    recipe = checked("recipe", changes.pop("recipe", {}), Changes)
+    return Arm(get_arms([kind], **changes)[kind], segmentation if kind == "foraug" else {}, recipe)
