@@ -9,8 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from nbsupport.measure import result_tables
+from nbsupport.measure.comparisons import own_table
+from nbsupport.runs import load_experiment
 
 ROOT = Path(__file__).resolve().parents[1]
+RECORDS = ROOT / "benchmarks" / "records"
 EXPERIMENTS = {
     "imagenette-cnn": "CNN",
     "imagenette-vit": "ViT",
@@ -34,6 +37,17 @@ def comparison(cells: pd.DataFrame, measure: str) -> str:
     return text.replace("-", "−")
 
 
+def pipeline_rows() -> list[list[str]]:
+    """Returns a row for each pipeline, which compares its two arms as the other tables compare plain and ForAug."""
+    runs = load_experiment(RECORDS / "pipelines", "cnn-pipelines")
+    rows = []
+    for pipeline in list(runs)[::2]:
+        pair = {"plain": runs[pipeline], "foraug": runs[f"{pipeline} + ForAug"]}
+        cells = own_table(pipeline, pair, {}).cells.set_index(["row", "column"]).sort_index()
+        rows.append([pipeline, *(comparison(cells, each) for each in MEASURES)])
+    return rows
+
+
 def markdown(header: list[str], rows: list[list[str]]) -> str:
     lines = ["| " + " | ".join(row) + " |" for row in [header, *rows]]
     lines.insert(1, "|---" * len(header) + "|")
@@ -42,7 +56,7 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
 
 def generated_tables() -> dict[str, str]:
     """Returns each table as Markdown, by the name in its mark."""
-    records = result_tables(ROOT / "benchmarks" / "records")
+    records = result_tables(RECORDS)
     cells = {table.name.removeprefix("ours-"): table.cells.set_index(["row", "column"]) for table in records}
 
     arms = []
@@ -58,6 +72,7 @@ def generated_tables() -> dict[str, str]:
         "arms": markdown(["Model", "Seeds", *MEASURES.values()], arms),
         "causes": markdown(["Arm", *MEASURES.values()], causes),
         "ladder": markdown(list(ladder.index), [[f"{mean:.1f}" for mean in ladder]]),
+        "pipelines": markdown(["Pipeline", *MEASURES.values()], pipeline_rows()),
     }
 
 

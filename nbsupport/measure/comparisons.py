@@ -20,6 +20,7 @@ from nbsupport.photos.names import class_name
 from nbsupport.plumbing.errors import some
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.texts import parse_yaml
+from nbsupport.recombine.settings import get_studies
 from nbsupport.runs.records import Run, find_experiments
 
 Experiments = Mapping[str, Mapping[str, Sequence[Run]]]
@@ -40,6 +41,7 @@ class Layout:
     preset: str = ""
     keys: dict[str, str] = field(default_factory=dict)
     against: Literal["first_column", "first_row", "previous_row", "nothing"] = "first_column"
+    studies: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def places(self) -> list[Place]:
         return list(product(self.rows, self.columns))
@@ -105,6 +107,19 @@ def paper_layouts() -> dict[str, Layout]:
     return {name: Layout(**entry) for name, entry in parse_yaml(text, "published.yaml").items()}
 
 
+def published_study(study: str) -> pd.Series:
+    """Returns ViT-S's published top-1 for those arms of a built-in study that have one, under its table's title."""
+    for layout in paper_layouts().values():
+        if study in layout.studies:
+            figures = {}
+            for place in layout.places():
+                experiment, arm, score = layout.address(*place)
+                if score == "accuracy" and _SETUPS[experiment].model == "vit_small_patch16_224":
+                    figures[layout.studies[study].get(arm, arm)] = layout.published(*place)[0]
+            return pd.Series(figures, name=layout.title).filter(get_studies([study])[study])
+    return pd.Series(dtype=float)
+
+
 def result_tables(output_dir: PathLike) -> list[Table]:
     """Returns a table for each experiment that the papers' tables do not show, and then all of those, run or not."""
     experiments = find_experiments(Path(output_dir))
@@ -116,7 +131,7 @@ def result_tables(output_dir: PathLike) -> list[Table]:
         papers.append(_table(name, layout, ours, left_out, fingerprints))
         shown |= taken
     shown -= {name for table in papers for name in table.left_out}
-    own = [_own_table(name, arms, fingerprints) for name, arms in experiments.items() if name not in shown]
+    own = [own_table(name, arms, fingerprints) for name, arms in experiments.items() if name not in shown]
     return own + papers
 
 
@@ -164,7 +179,7 @@ def _why_not_the_papers(scores: _Scores, experiment: str, arm: str, experiments:
     return ""
 
 
-def _own_table(name: str, arms: Mapping[str, Sequence[Run]], fingerprints: Fingerprints) -> Table:
+def own_table(name: str, arms: Mapping[str, Sequence[Run]], fingerprints: Fingerprints) -> Table:
     """Returns a table of the main scores that every arm has, and those of the user's own conditions."""
     held = [{score: basis for run in runs for score, basis in score_bases(run).items()} for runs in arms.values()]
     wanted = ["accuracy", "backbone_accuracy"]
@@ -186,7 +201,7 @@ def _read_scores(runs: Sequence[Run], score: str) -> _Scores:
     scored = [run for run in runs if score in run.scores]
     bases = [score_bases(run)[score] for run in scored]
     # The name of a user's condition is any text, so no unit can be read from it.
-    factor, digits = (100, 1) if any(map(condition_digest, bases)) else _unit(score)
+    factor, digits = (100, 1) if any(map(condition_digest, bases)) else _unit(score, runs)
     notes = [run.kept_scores()["notes"].get(score) for run in runs]
     return _Scores(
         by_seed=factor * pd.Series({run.settings["seed"]: run.scores[score] for run in scored}, dtype=float),
@@ -198,13 +213,13 @@ def _read_scores(runs: Sequence[Run], score: str) -> _Scores:
     )
 
 
-def _unit(score: str) -> tuple[float, int]:
+def _unit(score: str, runs: Sequence[Run]) -> tuple[float, int]:
     """Returns the factor and the digits with which the papers show a score. A branch's is named ``branch/score``."""
     if score in _RATIOS:
         return 1, 2
     if score.endswith("parameters"):
         return 1e-6, 2
-    is_of_llb = "/" in score or score.startswith("backbone")
+    is_of_llb = "/" in score or score.startswith("backbone") or any("branches" in run.settings for run in runs)
     return 100, 2 if is_of_llb else 1
 
 
@@ -229,7 +244,8 @@ def _table(
     cells = [_cell(layout, place, ours, fingerprints) for place in layout.places()]
     in_order = [ours[place] for place in layout.places()]
     setups = [_training(run) for scores in in_order for run in scores.runs]
-    setups += [f"audited on {basis}" for scores in in_order for basis in scores.bases if basis and basis.store]
+    if audits := [basis for scores in in_order for basis in scores.bases if basis and basis.store]:
+        setups.append(_audits(audits))
     return Table(name, layout.title, layout.preset, list(dict.fromkeys(setups)), pd.DataFrame(cells), left_out)
 
 
@@ -276,11 +292,25 @@ def _caution(scores: _Scores, baseline: _Scores, fingerprints: Fingerprints) -> 
     return " ".join(cautions)
 
 
+def _audits(bases: Sequence[Basis]) -> str:
+    """Returns what the scores of one table were measured on, with nothing said twice."""
+    if len(set(map(str, bases))) == 1:
+        return f"audited on {bases[0]}"
+    most, *fewer = sorted({basis.photos for basis in bases}, reverse=True)
+    details = dict.fromkeys(filter(None, (str(basis).partition(", ")[2] for basis in bases)))
+    exceptions = [f"on {photos:,}" for photos in fewer] + [f"with {detail}" for detail in details]
+    return f"audited on {_counted(most, 'photo')}, some scores {' or '.join(exceptions)}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _training(run: Run) -> str:
     recipe = run.settings["recipe"]
     model = f"LLB on {_backbone(run)}" if "branches" in run.settings else run.model_name
-    photos = int(run.epochs[-1]["evaluated"])
-    return f"{model} at {recipe['size']} px, {recipe['epochs']:,} epochs, scored on {photos:,} photos of {_data(run)}"
+    epochs, photos = _counted(recipe["epochs"], "epoch"), _counted(int(run.epochs[-1]["evaluated"]), "photo")
+    return f"{model} at {recipe['size']} px, {epochs}, scored on {photos} of {_data(run)}"
 
 
 def _backbone(run: Run) -> str:

@@ -8,7 +8,7 @@ from nbsupport.llb.settings import BranchSettings
 from nbsupport.plumbing.errors import InputError, differences
 from nbsupport.plumbing.identity import all_settings
 from nbsupport.plumbing.reuse import kept_parts
-from nbsupport.recombine.settings import get_arms
+from nbsupport.recombine.settings import get_arms, get_studies
 from nbsupport.runs.records import Run
 from nbsupport.store import SceneStore
 from nbsupport.train.recipes import RECIPES, Recipe
@@ -67,6 +67,7 @@ class Setup:
     pretraining: str | None = None  # the experiment whose models it fine-tunes
     branch: BranchSettings | None = None
     weights: str = ""  # a part of the name of the backbone's weights
+    study: str = ""  # whose arms change the recipe
 
 
 def paper_setups() -> dict[str, Setup]:
@@ -81,6 +82,8 @@ def paper_setups() -> dict[str, Setup]:
         for name, (data, epochs, batch_size) in _DOWNSTREAM.items():
             finetuning = replace(recipe, epochs=epochs, batch_size=batch_size, learning_rate=3e-4)
             setups[f"{name}-{key}"] = Setup(data, model, finetuning, pretraining=f"imagenet-{key}")
+    for key in ("vit-s", "vit-b"):
+        setups[f"imagenet-{key}-pipelines"] = Setup(IMAGENET, _MODELS[key], RECIPES["deit"], study="pipelines")
     for key, (backbone, weights, blocks, size) in _BACKBONES.items():
         recipe = replace(RECIPES["llb"], size=size, crop_fraction=RECIPES["llb"].test_crop(size)["crop_fraction"])
         setup = Setup(IMAGENET, backbone, recipe, branch=BranchSettings().for_depth(blocks))
@@ -114,6 +117,9 @@ def departure(run: Run, arm: str, setup: Setup) -> str:
     wanted: dict[str, Any] = {"recipe": all_settings(setup.recipe), "cached_tokens": False}
     if arm == "foraug":
         wanted["recombination"] = all_settings(get_arms([arm], misses="drop")[arm])
+    if setup.study and (of_study := get_studies([setup.study], misses="drop")[setup.study].get(arm)):
+        wanted["recipe"] = all_settings(replace(setup.recipe, **of_study.recipe))
+        wanted["recombination"] = all_settings(of_study.recombination)
     if setup.branch:
         if setup.weights not in settings.get("backbone_weights", setup.weights):  # a record need not say
             return f"its backbone's weights are not those of {setup.weights}"

@@ -6,6 +6,7 @@
 # keys:    what a row's or a column's label stands for in `cell`, where that is not the label itself.
 # rows:    the published figures, as mean±std, one for each column. Empty where the paper has only a plot.
 # against: what differences are taken from; by default the first column.
+# studies: the studies of notebook 02 that the table answers, each with its own names for the table's arms.
 
 foraug-segmentation:
   title: "ForAug: prompt and infill, top-1 on TinyImageNet"
@@ -16,6 +17,8 @@ foraug-segmentation:
     ViT-Ti: vit-ti, ViT-S: vit-s, ViT-B: vit-b, ViT-L: vit-l, DeiT-S: deit-s, DeiT-B: deit-b,
     DeiT-L: deit-l, Swin-Ti: swin-ti, Swin-S: swin-s, ResNet-50: resnet-50, ResNet-101: resnet-101}
   against: first_row
+  studies:
+    prompt: {specific prompt + LaMa: prompt=specific, general prompt + LaMa: prompt=general}
   rows:
     plain: [66.1±0.5, 68.3±0.7]
     specific prompt + LaMa: [65.5±0.4, 71.2±0.5]
@@ -29,6 +32,16 @@ foraug-recombination:
   columns: [ViT-Ti, ViT-S]
   keys: *models
   against: first_row
+  studies:
+    size: {mean size + LaMa: size=mean, range + LaMa: size=range}
+    order: {crop first: order=crop_paste, paste first: order=paste_crop}
+    pruning: {paste first: pruning=None, pruning 1.0: pruning=1.0, pruning 0.8: pruning=0.8, pruning 0.6: pruning=0.6}
+    mixing: {
+      pruning 0.8: originals=0, mixing 0.2: originals=0.2, mixing 0.33: originals=0.33, mixing 0.5: originals=0.5,
+      mixing linear: originals=linear, mixing reverse linear: originals=reverse_linear, mixing cos: originals=cos}
+    smoothing: {mixing cos: sigma_max=0, edge smoothing: sigma_max=4}
+    background: {
+      original background: background=original, edge smoothing: background=same, all backgrounds: background=all}
   rows:
     plain: [66.1±0.5, 68.3±0.7]
     mean size + LaMa: [64.6±0.5, 70.0±0.6]
@@ -67,6 +80,7 @@ foraug-position:
   columns: [untouched, test -3, test -2, test 1, test 2, test 3]
   keys: {untouched: "", test -3: _eta=-3, test -2: _eta=-2, test 1: _eta=1, test 2: _eta=2, test 3: _eta=3}
   against: nothing
+  studies: {position: {}}
   rows:
     plain: [68.9, 60.5, 60.2, 60.8, 62.6, 63.1]
     eta=-3: [71.3, 79.3, 79.5, 79.1, 79.3, 79.1]
@@ -119,6 +133,7 @@ foraug-copy-paste:
   cell: [ablation-imagenet-ladder, "{row}", accuracy]
   columns: [ViT-S]
   against: previous_row
+  studies: {ladder: {}}
   rows:
     copy-paste: [31.3±0.6]
     mixed labels: [32.0±0.8]
@@ -128,6 +143,31 @@ foraug-copy-paste:
     cos mixing: [81.2±0.1]
     edge smoothing: [81.3±0.1]
     pruning: [81.4±0.1]
+
+# These two are read from the authors' draft of February 2026 of a later revision, not from its final text.
+# Its "Basic" is our crop and flip.
+foraug-pipelines-vit-s:
+  title: "ForAug, draft of February 2026: with other augmentations, top-1 of ViT-S on ImageNet"
+  preset: params/paper/02_recombination_ablations.pipelines.yaml
+  cell: [imagenet-vit-s-pipelines, "{row}{column}", accuracy]
+  columns: [plain, foraug]
+  keys: &with_foraug {plain: "", foraug: " + ForAug"}
+  studies: {pipelines: {}}
+  rows:
+    crop and flip: [71.9, 75.7]
+    RandAugment: [76.3, 78.0]
+    Mixup and CutMix: [79.8, 79.8]
+
+foraug-pipelines-vit-b:
+  title: "ForAug, draft of February 2026: with other augmentations, top-1 of ViT-B on ImageNet"
+  preset: params/paper/02_recombination_ablations.pipelines.yaml
+  cell: [imagenet-vit-b-pipelines, "{row}{column}", accuracy]
+  columns: [plain, foraug]
+  keys: *with_foraug
+  rows:
+    crop and flip: [69.5, 75.5]
+    RandAugment: [75.5, 77.8]
+    Mixup and CutMix: [78.6, 81.6]
 
 foraug-aircraft:
   title: "ForAug: top-1 after fine-tuning on FGVC-Aircraft"

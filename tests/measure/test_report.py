@@ -14,12 +14,13 @@ from nbsupport import load_classifier
 from nbsupport.cli.jobs import plan_jobs
 from nbsupport.llb import get_branches
 from nbsupport.measure import paper_runs, result_tables
-from nbsupport.measure.comparisons import paper_layouts
+from nbsupport.measure.comparisons import paper_layouts, published_study
 from nbsupport.measure.paper_runs import DataSet, departure, paper_setups
 from nbsupport.models.checkpoints import describe
 from nbsupport.models.classifier import Reference, checksum
 from nbsupport.plumbing.identity import identify
 from nbsupport.plumbing.reuse import keep_identity
+from nbsupport.recombine import get_studies
 from nbsupport.runs import Run, accuracy_table, copy_records, save_experiment
 from nbsupport.runs.records import add_scores, write_record
 from nbsupport.show import arm_bars, as_markdown, save_tables
@@ -173,6 +174,36 @@ def test_what_a_papers_preset_trains_fills_its_cells(preset):
                 settings["recombination"] = asdict(get_arms(["foraug"], **job["recombination"])["foraug"])
             run = Run(Path("nowhere"), settings, [], [{"evaluated": setup.data.val}], True)
             assert departure(run, "foraug", setup) == ""
+
+
+def test_an_arm_of_the_pipelines_fills_its_cell_only_with_its_own_recipe(tmp_path):
+    name = "RandAugment + ForAug"
+    arm = get_studies(["pipelines"], misses="drop")["pipelines"][name]
+    for recipe, done in [(get_recipe("deit"), 0), (get_recipe("deit", **arm.recipe), 1)]:
+        settings = AS_PUBLISHED | {"recipe": asdict(recipe), "recombination": asdict(arm.recombination)}
+        experiment(tmp_path, "imagenet-vit-s-pipelines", {name: FORAUG}, **settings)
+        assert table(tmp_path, "foraug-pipelines-vit-s").done == done
+
+
+def test_a_study_has_the_published_figure_of_each_arm():
+    assert published_study("background").tolist() == [68.3, 69.9, 75.5, 77.5]
+    assert published_study("position")["eta=1"] == 72.3 and published_study("infill").empty
+    for study in (study for layout in paper_layouts().values() for study in layout.studies):
+        assert {"plain", *published_study(study).index} == {"plain", *get_studies([study])[study]}
+
+
+def test_a_table_has_one_precision_and_its_caption_says_nothing_twice(tmp_path):
+    runs = experiment(tmp_path, "mine", {"plain": [287 / 300]}, branches=[], recipe={"size": 64, "epochs": 1})
+    few = {"photos": 32, "store": "gone"}
+    bases = {
+        "background_gap": few | {"photos": 200},
+        "focus_grad_cam": few,
+        "focus_integrated_gradients": few | {"settings": {"steps": 16}},
+    }
+    add_scores(runs["plain"][0], dict.fromkeys(bases, 0.5) | {"backbone_accuracy": 287 / 300}, measured_on=bases)
+    text = as_markdown([table(tmp_path, "ours-mine")])
+    assert text.count("95.67") == 2 and "1 epoch, " in text
+    assert text.count("audited") == 1 and "audited on 200 photos, some scores on 32 or with steps=16" in text
 
 
 def test_one_seed_has_no_interval_and_a_doubtful_ratio_is_marked(tmp_path):

@@ -33,6 +33,29 @@ def test_an_arm_overrides_the_common_changes_and_is_checked():
         get_studies([], {"edges": {"soft": {"sigma": 8}}})
 
 
+def test_each_pipeline_is_trained_without_and_with_foraug_whatever_the_recipe():
+    arms = get_studies(["pipelines"], eta=2, misses="drop")["pipelines"]
+    assert [arm.recombination for arm in arms.values()] == 3 * [
+        Recombination(originals=1, misses="drop"),
+        Recombination(eta=2, misses="drop"),
+    ]
+    for name in ("small", "three_augment", "deit"):
+        recipes = [get_recipe(name, **arm.recipe) for arm in arms.values()]
+        assert recipes[::2] == recipes[1::2] and not any(recipe.jitter or recipe.erasing for recipe in recipes)
+        used = [(recipe.photometric, recipe.mixup, recipe.cutmix) for recipe in recipes[::2]]
+        assert used == [("none", 0, 0), ("randaugment", 0, 0), ("none", 0.8, 1)]
+    assert get_recipe("small", **arms["crop and flip"].recipe) == get_recipe("small")  # so 03's runs are reused
+
+
+def test_a_study_gets_plain_unless_it_begins_with_a_baseline():
+    mixing = {"recipe": {"cutmix": 1}}
+    studies = get_studies([], {"a": {"both": mixing}, "b": {"alone": mixing | {"originals": 1}, "both": mixing}})
+    assert [list(arms) for arms in studies.values()] == [["plain", "both"], ["alone", "both"]]
+    assert studies["a"]["plain"].recipe == {}
+    with pytest.raises(InputError, match="recipe is 'deit'"):
+        get_studies([], {"a": {"b": {"recipe": "deit"}}})
+
+
 def test_a_store_with_another_infill_keeps_its_masks(world, world_store, tmp_path):
     store, photos = SceneStore(shutil.copytree(world_store.path, tmp_path / "train")), open_photos(world / "photos")
     store.reject(store[1].key)
