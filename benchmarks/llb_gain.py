@@ -16,12 +16,10 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from torch import Tensor, nn
 
 from nbsupport import LLB, load_classifier, open_photos
-from nbsupport.llb import Branch, get_branches
-from nbsupport.llb.branch import BranchOutput, mix
-from nbsupport.llb.settings import BranchSettings
+from nbsupport.llb import get_branches
+from nbsupport.llb.branch import mix
 from nbsupport.measure import read_groups
 from nbsupport.measure.bias.studies import group_accuracies
 from nbsupport.measure.intervals import Estimate, bootstrap_means, lowest, summary
@@ -31,7 +29,7 @@ from nbsupport.photos.groups import Groups
 from nbsupport.plumbing.devices import pick_device
 from nbsupport.plumbing.seeds import seeded
 from nbsupport.train import Execution, get_recipe, new_branches, prepare_backbone, train_llb
-from nbsupport.train.branches import branch_files
+from nbsupport.train.branches import SecondHead, branch_files
 from nbsupport.train.photo_cache import BackbonePasses, Cache
 
 BACKBONE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
@@ -43,25 +41,6 @@ CONTROL = "second_head"
 
 Arms = dict[str, LLB]  # the models of one seed
 Row = tuple[str, str]  # an arm, and how it is mixed with the backbone
-
-
-class SecondHead(Branch):
-    """The control for mere ensembling: a perceptron on the tap's class token and mean patch, as large as the branch."""
-
-    def __init__(self, width: int, heads: int, patches: int, classes: int, settings: BranchSettings) -> None:
-        super().__init__(width, heads, patches, classes, settings)
-        size_of_branch = sum(weight.numel() for weight in self.parameters())
-        del self.entry, self.scorer, self.table, self.cls_token
-        hidden = size_of_branch // (2 * width + 1 + classes)
-        self.norm = nn.LayerNorm(2 * width)
-        self.blocks = nn.Sequential(nn.Linear(2 * width, hidden), nn.GELU())
-        self.head = nn.Linear(hidden, classes)
-
-    def forward(self, tokens: Tensor, with_patches: bool = False, attention_bias: Tensor | None = None) -> BranchOutput:
-        patches = tokens[:, -self.patches :]
-        pooled = torch.cat([tokens[:, 0], patches.mean(1)], dim=1)
-        features = self.blocks(self.norm(pooled))
-        return BranchOutput(self.head(features), features, assignment=None, disconnected=patches, structured=None)
 
 
 def split_photos(folder: Path, shots: int | None) -> tuple[Photos, Photos, Photos]:

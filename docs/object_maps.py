@@ -6,26 +6,23 @@ PHOTOS has a folder per ImageNet class. The branch learns from them, and none of
 """
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
 from PIL import Image
 
 from nbsupport import LLB, load_classifier, open_photos
 from nbsupport.llb import get_branches
 from nbsupport.photos import sample_photos
 from nbsupport.photos.collection import Photos
-from nbsupport.show.canvas import grid
+from nbsupport.show.objects import object_parts
 from nbsupport.train import Execution, get_recipe, load_branches, new_branches, prepare_backbone, train_llb
 
 BACKBONE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 BRANCH = get_branches(objects=64, blocks=1, entry_blocks=0, temperature=1)
 RECIPE = get_recipe("llb_small", epochs=12, batch_size=32, weight_decay=0)
 PICTURE = Path(__file__).parent / "pictures" / "object_maps.jpg"
-SHOWN_OBJECTS = 2
 
 
 def trained_model(training: Photos, validation: Photos, out: Path) -> LLB:
@@ -53,14 +50,6 @@ def objects_of(model: LLB, photo: Image.Image) -> np.ndarray:
     return objects.reshape(side, side)
 
 
-def draw_patches(axis: Axes, photo: Image.Image, chosen: np.ndarray, title: str) -> None:
-    """Draws the ``chosen`` patches of the photo, [side, side], and fades the others."""
-    mask = Image.fromarray(chosen).resize(photo.size, Image.Resampling.NEAREST)
-    faded = Image.blend(photo.convert("L").convert("RGB"), Image.new("RGB", photo.size, "white"), 0.8)
-    axis.imshow(Image.composite(photo, faded, mask))
-    axis.set_title(title, fontsize=12)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos", type=Path)
@@ -71,17 +60,9 @@ def main() -> None:
     validation = photos.at_most(8)  # a run needs some; their score is not used
     model = trained_model(photos.without(validation), validation, options.out)
 
-    samples = sample_photos(options.out)
-    figure, axes = grid(2, 2 * (1 + SHOWN_OBJECTS), side=2)  # two photos to a row
-    for index, (photo_axis, *object_axes) in enumerate(axes.reshape(len(samples), -1)):
-        photo, _ = samples[index]
-        crop = model.preprocessing.crop(photo)
-        objects = objects_of(model, photo)
-        photo_axis.imshow(crop)
-        photo_axis.set_title("photo", fontsize=12, weight="bold")
-        most_frequent = Counter(objects.flat).most_common(SHOWN_OBJECTS)
-        for axis, (number, _) in zip(object_axes, most_frequent, strict=False):
-            draw_patches(axis, crop, objects == number, f"object {number}")
+    samples = [photo for photo, _ in sample_photos(options.out)]
+    crops = [model.preprocessing.crop(photo) for photo in samples]
+    figure = object_parts(crops, [objects_of(model, photo) for photo in samples])
     figure.savefig(PICTURE, dpi=100, pil_kwargs={"quality": 85})
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from nbsupport.llb.branch import mix
+from nbsupport.llb.branch import Branch, branch_losses, mix
 from nbsupport.llb.muting import BranchPass, log_odds
 from nbsupport.models import LLB
 from nbsupport.models.classifier import Classifier, Preprocessing
@@ -23,7 +24,9 @@ from nbsupport.photos.collection import Photos
 from nbsupport.photos.reader import MAX_PIXELS
 from nbsupport.plumbing.errors import InputError
 from nbsupport.plumbing.files import PathLike
+from nbsupport.plumbing.reuse import say
 from nbsupport.plumbing.row_cache import Rows
+from nbsupport.plumbing.seeds import seeded
 from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.recombine.plan import Framing
 from nbsupport.store import SceneStore
@@ -145,6 +148,35 @@ class Explanation:
         return table.sort_values(["effect", "patches"], key=abs, ascending=False, kind="stable")
 
 
+class SampleObjects(NamedTuple):
+    images: list[Image.Image]  # as the ViT saw them
+    tokens: np.ndarray  # [photos, P, D], the patches at the tap
+    objects: np.ndarray  # [photos, side, side]
+    untrained: np.ndarray  # the same, before training
+
+
+def sample_objects(vit: Classifier, photos: Photos, objects: int = 12, steps: int = 30) -> SampleObjects:
+    """Trains a one-block branch to classify a few photos, all in one batch, and returns its objects on those photos."""
+    with seeded("sample branch"):
+        model = LLB(vit, objects=objects, blocks=1, entry_blocks=0)
+    branch: Branch = model.branch
+    images = [model.preprocessing.crop(photo) for photo, _ in photos]
+    tokens = model.tokens(torch.stack([model.preprocessing(photo) for photo, _ in photos]).to(model.device) / 255)
+    patches = tokens[:, -branch.patches :]
+    side = math.isqrt(branch.patches)
+
+    def assigned() -> np.ndarray:
+        return branch.assign(patches).argmax(-1).view(-1, side, side).cpu().numpy()
+
+    untrained = assigned()
+    optimizer = torch.optim.Adam(branch.parameters(), 1e-3)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        branch_losses(branch(tokens), torch.tensor(photos.labels).to(model.device), branch.settings)["loss"].backward()
+        optimizer.step()
+    return SampleObjects(images, patches.cpu().numpy(), assigned(), untrained)
+
+
 def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
     """Returns a row per readable photo, with both heads' logits and features, and each patch's object."""
     passes = BackbonePasses(model.eval().backbone, photos, [model.network.tap], cache)
@@ -171,7 +203,8 @@ def llb_rows(model: LLB, photos: Photos, cache: Cache) -> Rows:
 class ObjectIndex:
     """Built once per model and photos, and kept under ``output_dir``. A *row* is a readable photo's place in it.
 
-    With a ``store`` of the same photos, it also knows how much of each object lies on foregrounds.
+    With a ``store`` of the same photos, it also knows how much of each object lies on foregrounds. A store that has no
+    mask for any of them is left aside, and ``store`` is then None.
     """
 
     def __init__(
@@ -185,12 +218,16 @@ class ObjectIndex:
         if not isinstance(model, LLB) or not model.branch.settings.disconnect:
             raise InputError(f"This {model.source['name']} model has no latent objects. 05_llb trains one that has.")
         model.check_classes(photos)
-        if store is not None:
-            store.check_photos(photos)
+        given = photos
         if seen_photos(photos, model.trained_on).all():  # someone has asked to look at the training split
             warnings.warn("The model was trained on all of these photos, so its answers here flatter it.", stacklevel=2)
         else:
             photos = unseen_photos(photos, model.trained_on, use="indexed")
+        if store is not None and not _has_masks(store, photos):
+            say(f"{store.path} has no mask for these photos, so the objects are not compared with masks.")
+            store = None
+        if store is not None:
+            store.check_photos(given)
         self.model = model
         self.photos = photos
         self.classes = model.classes
@@ -311,8 +348,6 @@ class ObjectIndex:
         scene_of_key = dict(zip(cut_out.key, cut_out.index, strict=True))
         keys = self.photos.keys
         masked = [index for index in self._rows["index"].tolist() if keys[index] in scene_of_key]
-        if not masked:
-            raise InputError(f"{store.path} has no mask for any photo in {self.photos.root}. Use the same split.")
         preprocessing = self.model.preprocessing
         framing = Framing.of_model(preprocessing)
         untouched = RecombinedDataset(
@@ -333,13 +368,15 @@ class ObjectIndex:
         crop = Preprocessing(preprocessing.size, preprocessing.crop_fraction, preprocessing.squash)
         return self._cache.rows("masks", [store.fingerprint, repr(crop), self._side], self.photos, batches)
 
-    def gallery(self, number: int, count: int = 12) -> list[tuple[int, Image.Image]]:
+    def gallery(self, number: int, count: int = 12, labels: Sequence[int] = ()) -> list[tuple[int, Image.Image]]:
         """Returns random patches of an object, each as its row and its picture with a surround of one patch.
 
-        Each is from another photo, while those last.
+        Each is from another photo, while those last. With ``labels``, only the photos of these classes count.
         """
         patches_per_photo = self._side**2
         places = np.random.default_rng(number).permutation(np.flatnonzero(self._objects.ravel() == number))
+        if len(labels):
+            places = places[np.isin(self.labels[places // patches_per_photo], labels)]
         rows = pd.Series(places // patches_per_photo)
         turn_in_photo = rows.groupby(rows).cumcount().to_numpy()
         chosen = places[turn_in_photo.argsort(kind="stable")[:count]]
@@ -425,6 +462,14 @@ class ObjectIndex:
         pairs = pd.DataFrame({"first": first, "second": second, "backbone": by_backbone, "mixture": by_mixture})
         most_confused = np.lexsort((-closeness, -by_backbone))[:count]
         return pairs.iloc[most_confused].astype(int).reset_index(drop=True)
+
+
+def _has_masks(store: SceneStore, photos: Photos) -> bool:
+    """Returns whether the store has cut out any of the photos. Other photos may have the same names."""
+    recorded = store.photo_checksums()
+    checksum_of = {key: recorded[scene] for scene, key in store.table().query("ratio > 0").key.items()}
+    pairs = zip(photos.keys, photos.checksums(), strict=True)
+    return any(checksum_of.get(key) in ("", checksum) for key, checksum in pairs)
 
 
 def _turning_weight(own_logits: Tensor, other_logits: Tensor) -> Tensor:

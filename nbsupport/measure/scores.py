@@ -135,7 +135,8 @@ def score_llb(
 ) -> pd.DataFrame:
     """Returns a row per arm, seed, branch and alpha: top-1, and the gain over the backbone with its paired interval.
 
-    ``chosen`` marks each model's own alpha. ``real`` is the ImageNet-ReaL score, where that applies.
+    ``chosen`` marks each model's own alpha. ``real`` is the ImageNet-ReaL score, where that applies. ``lead`` is how
+    far the first branch's mixture is ahead of this branch's, each at its own alpha, with its paired interval.
     """
     cache = Cache(Path(output_dir) / "cache", processes=processes)
     tables = []
@@ -171,8 +172,10 @@ def _score_branches(models: dict[str, LLB], photos: Photos, cache: Cache) -> pd.
 
     rows = cache.rows("predictions", models, photos, batches, first.device)
     keys = [photos.keys[index] for index in rows["index"]]
+    own_answers = [rows[f"by_{name}"][:, alphas[name].index(model.alpha)] for name, model in models.items()]
+    mixtures = bootstrap_means((np.stack(own_answers, axis=1) == rows["label"][:, None]).astype(float), _RESAMPLES)
     tables = []
-    for name, model in models.items():
+    for (name, model), mixture in zip(models.items(), mixtures, strict=True):
         predictions = rows[f"by_{name}"]  # [photos, alphas]
         right = predictions == rows["label"][:, None]
         backbone_is_right = right[:, -1:]
@@ -190,6 +193,7 @@ def _score_branches(models: dict[str, LLB], photos: Photos, cache: Cache) -> pd.
             "fixed": (right & ~backbone_is_right).sum(0),
             "broken": (backbone_is_right & ~right).sum(0),
         }
+        columns |= dict(zip(("lead", "lead_low", "lead_high"), summary(mixtures[0] - mixture).values(), strict=True))
         settings = {setting: value for setting, value in model.source["branch"].items() if setting != "entropy_group"}
         tables.append(pd.DataFrame(columns | settings))
     return pd.concat(tables, ignore_index=True)

@@ -1,5 +1,6 @@
 """Latent objects: where they fire, what they look like, and which count for and against an answer."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
@@ -8,7 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Rectangle
-from PIL import ImageEnhance
+from matplotlib.patheffects import withStroke
+from PIL import Image, ImageEnhance
 
 from nbsupport.measure.objects import Explanation, ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
@@ -48,7 +50,7 @@ def _draw_object_map(axis: Axes, object_map: ObjectMap, tints: Mapping[int, str]
     objects = object_map.objects
     side = len(objects)
     overlay = np.zeros((side, side, 4))
-    overlay[:] = (0, 0, 0, 0.25)  # so that white numbers can be read on anything
+    overlay[:] = (0, 0, 0, 0.25)  # so that the tinted patches stand out
     for (y, x), number in np.ndenumerate(objects):
         if number in tints:
             overlay[y, x] = to_rgba(tints[number], 0.4)
@@ -63,9 +65,10 @@ def _draw_object_map(axis: Axes, object_map: ObjectMap, tints: Mapping[int, str]
     all_fit = patches_per_number <= 1
     places = np.ndindex(objects.shape) if all_fit else _places_of_largest(objects, patches_per_number)
     box = None if all_fit else {"fc": "black", "alpha": 0.7, "lw": 0, "pad": 1}
+    outline = [withStroke(linewidth=2.5, foreground="black")]  # so that white can be read on a light patch
     for y, x in places:
-        text = str(objects[y, x])
-        axis.text(x + 0.5, y + 0.55, text, ha="center", va="center", color="white", size=9, bbox=box, in_layout=False)
+        text = axis.text(x + 0.5, y + 0.55, str(objects[y, x]), ha="center", va="center", color="white", size=9)
+        text.set(bbox=box, path_effects=outline, in_layout=False)
 
 
 def _places_of_largest(objects: np.ndarray, gap: float) -> list[tuple[int, int]]:
@@ -82,8 +85,8 @@ def _places_of_largest(objects: np.ndarray, gap: float) -> list[tuple[int, int]]
     return places
 
 
-def object_galleries(index: ObjectIndex, objects: Sequence[int], count: int = 10) -> Figure:
-    """Returns a row per object with random patches of it, each framed in its surround."""
+def object_galleries(index: ObjectIndex, objects: Sequence[int], count: int = 10, labels: Sequence[int] = ()) -> Figure:
+    """Returns a row per object with random patches of it, each in its surround; with ``labels``, of those classes."""
     figure, axes = grid(len(objects), count, 0.95)
     for line, number in zip(axes, objects, strict=True):
         title = f"object {number}"
@@ -91,11 +94,25 @@ def object_galleries(index: ObjectIndex, objects: Sequence[int], count: int = 10
         if not np.isnan(foreground):
             title += f"\n{foreground:.0%} in masks"
         line[0].set_ylabel(title, fontsize=7)
-        for axis, (row, patch) in zip(line, index.gallery(int(number), count), strict=False):
+        for axis, (row, patch) in zip(line, index.gallery(int(number), count, labels), strict=False):
             third = patch.width / 3
             axis.imshow(patch)
             axis.add_patch(Rectangle((third - 0.5, third - 0.5), third, third, fill=False, ec="#FFE100", lw=1))
             axis.set_title(plain(class_name(index.classes[index.labels[row]]), 15), fontsize=6, pad=2)
+    return figure
+
+
+def object_parts(images: Sequence[Image.Image], objects: Sequence[np.ndarray], count: int = 2) -> Figure:
+    """Returns each photo beside the patches of its ``count`` most frequent objects. ``objects`` are [side, side]."""
+    figure, axes = grid((len(images) + 1) // 2, 2 * (1 + count), side=2)  # two photos to a row
+    for image, of_image, (photo_axis, *others) in zip(images, objects, axes.reshape(-1, 1 + count), strict=False):
+        photo_axis.imshow(image)
+        photo_axis.set_title("photo", fontsize=12, weight="bold")
+        faded = Image.blend(image.convert("L").convert("RGB"), Image.new("RGB", image.size, "white"), 0.8)
+        for axis, (number, _) in zip(others, Counter(of_image.flat).most_common(count), strict=False):
+            mask = Image.fromarray(of_image == number).resize(image.size, Image.Resampling.NEAREST)
+            axis.imshow(Image.composite(image, faded, mask))
+            axis.set_title(f"object {number}", fontsize=12)
     return figure
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nbsupport.llb.branch import Branch, Loss, branch_losses, mix
+from nbsupport.llb.branch import Branch, BranchOutput, Loss, branch_losses, mix
 from nbsupport.llb.settings import BranchSettings
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.checkpoints import ALPHA_RULE, joined, read_checkpoint, save_checkpoint
@@ -39,21 +39,45 @@ from nbsupport.train.samples import augment_batch, row_samples, training_samples
 
 ALPHAS = [step / 10 for step in range(11)]
 FALSE_ALARMS = 0.05  # how often, at most, a branch that does not help is mixed in
+SECOND_HEAD = "second_head"
 _STOCK_LOSS = LLB.loss
+
+
+class SecondHead(Branch):
+    """The control for mere ensembling: a perceptron on the tap's class token and mean patch, as large as the branch."""
+
+    def __init__(self, width: int, heads: int, patches: int, classes: int, settings: BranchSettings) -> None:
+        super().__init__(width, heads, patches, classes, settings)
+        size_of_branch = sum(weight.numel() for weight in self.parameters())
+        del self.entry, self.scorer, self.table, self.cls_token
+        hidden = size_of_branch // (2 * width + 1 + classes)
+        self.norm = nn.LayerNorm(2 * width)
+        self.blocks = nn.Sequential(nn.Linear(2 * width, hidden), nn.GELU())
+        self.head = nn.Linear(hidden, classes)
+
+    def forward(self, tokens: Tensor, with_patches: bool = False, attention_bias: Tensor | None = None) -> BranchOutput:
+        patches = tokens[:, -self.patches :]
+        pooled = torch.cat([tokens[:, 0], patches.mean(1)], dim=1)
+        features = self.blocks(self.norm(pooled))
+        return BranchOutput(self.head(features), features, assignment=None, disconnected=patches, structured=None)
 
 
 def new_branches(
     backbone: Classifier, branches: Mapping[str, BranchSettings], seed: int = 0, branch: type[Branch] = Branch
 ) -> dict[str, LLB]:
-    """Returns an LLB model for each of the settings. A branch starts from the same weights alone and in company."""
+    """Returns an LLB model for each of the settings. A branch starts from the same weights alone and in company.
+
+    The one named ``second_head`` is a :class:`SecondHead`.
+    """
     backbone = as_timm_vit(backbone)
     models: dict[str, LLB] = {}
     for name, settings in branches.items():
+        kind = SecondHead if name == SECOND_HEAD else branch
         with seeded("branch", seed):
-            model = LLB(backbone, branch=branch, **asdict(settings))
+            model = LLB(backbone, branch=kind, **asdict(settings))
         if any(model.source == other.source for other in models.values()):
             continue  # a sweep may repeat the default tap
-        if branch is Branch:  # the seed does not tell how a user's class draws its weights
+        if kind in (Branch, SecondHead):  # the seed does not tell how a user's class draws its weights
             model.origin = Origin(f"new branch, seed {seed}", checksum(model.branch.state_dict()))
         models[name] = model
     return models
@@ -69,10 +93,15 @@ def load_branches(run: Run) -> dict[str, LLB]:
     """Returns each trained model of a run, by its name. They share one backbone."""
     if "branches" not in run.settings:
         raise InputError(f"The run in {run.folder} trained no LLB model. 05_llb does.")
-    names = [name for name, *_ in run.settings["branches"]]
+    settings = {name: of_branch for name, of_branch, *_ in run.settings["branches"]}
+    names = list(settings)
     models: dict[str, Any] = {}
     for name, file in branch_files(names).items():
-        models[name] = load_classifier(run.folder / file)
+        if name == SECOND_HEAD and models:  # a file holds no code, so the class must be given
+            empty = LLB(models[names[0]].backbone, branch=SecondHead, **settings[name])
+            models[name] = load_classifier(run.folder / file, network=empty)
+        else:
+            models[name] = load_classifier(run.folder / file)
         models[name].network.backbone = models[names[0]].network.backbone
     return models
 
@@ -113,7 +142,9 @@ def train_llb(
     choosing = _alpha_photos(alpha, held_out, validation)
     has_override = any(_overrides_loss(model) for model in models.values())
     if cached_tokens and (isinstance(source, SceneStore) or recipe.mixup or recipe.cutmix or recipe.erasing):
-        raise InputError("cached_tokens fixes one view of each photo, so it goes with neither a store nor mixing.")
+        raise InputError(
+            "cached_tokens fixes one view of each photo, so it goes with neither a store nor mixing. Set it to False."
+        )
     if has_override and (cached_tokens or loss is not None):
         raise InputError("An override of LLB.loss takes images and is the whole loss. Drop cached_tokens and loss.")
 
@@ -136,6 +167,11 @@ def train_llb(
     passes_of = partial(BackbonePasses, main.backbone, taps=branches.taps, cache=cache)
     if cached_tokens and not isinstance(source, SceneStore):
         photos = source.without(held_out)
+        if len(photos) < recipe.batch_size:  # fit would say so only after every token has been extracted
+            raise InputError(
+                f"The recipe's batch_size is {recipe.batch_size}, but there are only {len(photos)} training photos. "
+                f"Make the recipe with get_recipe(..., batch_size={len(photos)})."
+            )
         samples = row_samples(passes_of(photos, half=True).rows(), [f"tap_{block}" for block in branches.taps], photos)
     else:
         samples = training_samples(source, recombination, recipe, seed, held_out, validation)
@@ -198,14 +234,16 @@ def _check_branches(models: Mapping[str, LLB], recipe: Recipe, execution: Execut
         raise InputError("Branches that train together must share one backbone. Make them with new_branches.")
     if recipe.clip_norm and len(models) > 1:
         raise InputError(
-            "clip_norm would tie the branches' steps to each other. Train one at a time, or set it to None."
+            "The recipe's clip_norm would tie the branches' steps to each other. Train one at a time (ablations = [] "
+            "and no sweeps), or set it to None (recipe_changes = {'clip_norm': None})."
         )
     group = math.lcm(*(min(model.branch.settings.entropy_group, recipe.batch_size) for model in models.values()))
     if recipe.batch_size % group or execution.device_batch_size < group:
         raise InputError(
             f"The diversity loss is taken over groups of {group} images (entropy_group), so batch_size "
             f"({recipe.batch_size}) must be a multiple of that, and device_batch_size ({execution.device_batch_size}) "
-            "at least that. A smaller entropy_group needs less memory, but changes the loss."
+            "at least that. In a notebook, batch_size is set in recipe_changes, and entropy_group in branch. A smaller "
+            "entropy_group needs less memory, but changes the loss."
         )
     return group
 
@@ -213,7 +251,10 @@ def _check_branches(models: Mapping[str, LLB], recipe: Recipe, execution: Execut
 def _alpha_photos(alpha: float | str | None, held_out: Photos | None, validation: Photos) -> Photos | None:
     """Returns the photos on which alpha is chosen, or None if it is given."""
     if alpha == "held_out" and not held_out:
-        raise InputError("alpha='held_out' needs photos that are held out of training. Raise holdout above 0.")
+        raise InputError(
+            "alpha='held_out' needs photos that are held out of training, and so a class with two at least. "
+            "Raise holdout above 0, or give alpha as a number."
+        )
     if alpha in ("held_out", "validation"):
         return held_out if alpha == "held_out" else validation
     checked("alpha, if not 'held_out' or 'validation',", alpha, Share | None)

@@ -1,8 +1,7 @@
-# A small ViT and an LLB branch on it. Cost: about a minute on two cores.
-# Expected on the generated world: no gain outside the interval, since both read the planted shortcut.
-data: synthetic
+# A small ViT on generated look-alikes, with an LLB branch and two controls. Cost: under a minute on two cores.
+data: synthetic-parts
 output_dir: outputs/demo
-backbone_steps: 190
-steps: 80
-alpha: 0.8
-evaluate_every: 2
+recipe_changes: {batch_size: 32, learning_rate: 3.0e-3}
+steps: 600
+cached_tokens: true  # the foraug arm needs false
+evaluate_every: 3

@@ -1,4 +1,4 @@
 # The latent objects of the demo's LLB model. Cost: under half a minute on two cores.
-data: synthetic
+data: synthetic-parts
 output_dir: outputs/demo
-galleries: 6
+galleries: 4

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,13 +14,16 @@ from timm.data import RealLabelsImagenet
 from vits import BRANCH, shaken, tiny_vit
 
 from nbsupport import LLB, InputError, load_classifier, open_photos
+from nbsupport.cli.jobs import plan_jobs
 from nbsupport.measure import ObjectIndex, class_centroids, objects, pair_maps, patch_maps
 from nbsupport.measure.embeddings import Centroids, project
 from nbsupport.measure.scores import real_accuracy, real_labels
+from nbsupport.photos.builtin import _look_alike, make_world, sample_photos
 from nbsupport.photos.names import imagenet_lineages
 from nbsupport.plumbing import row_cache
 from nbsupport.plumbing.row_cache import cached_rows
-from nbsupport.show import centroid_maps, map_panels
+from nbsupport.show import centroid_maps, map_panels, object_maps
+from nbsupport.show.objects import object_parts
 from nbsupport.train import photo_cache
 
 
@@ -66,6 +70,44 @@ def test_a_planted_object_is_found_on_the_foreground_and_in_its_gallery(tmp_path
     assert index.table.foreground.to_dict() == {0: 0, 1: 1} and index.foreground_area == 0.25
     gallery = index.gallery(1, 4)
     assert len({row for row, _ in gallery}) == 4 and all(patch.getpixel((12, 12)) == (255,) * 3 for _, patch in gallery)
+    assert {index.labels[row] for row, _ in index.gallery(1, 4, labels=[1])} == {1}
+
+
+@pytest.mark.parametrize("kind", ["fair", "parts"])
+def test_a_store_of_other_photos_is_left_aside(kind, world_store, tmp_path, capsys):
+    """The fair world's photos have the same names as those in the store."""
+    make_world(tmp_path, train=2, val=1, **{kind: True})
+    photos = open_photos(tmp_path / "photos", "train")
+    index = ObjectIndex(LLB(tiny_vit(photos.classes), **BRANCH), photos, tmp_path, world_store)
+    assert index.store is None and index.table.foreground.isna().all() and "no mask" in capsys.readouterr().out
+
+
+def test_look_alikes_differ_only_in_small_parts():
+    for seed in range(5):
+        photos = [np.asarray(_look_alike(label, np.random.default_rng(seed))[0]) for label in range(6)]
+        for first, second in zip(photos[::2], photos[1::2], strict=True):
+            assert 0 < (first != second).any(-1).mean() < 0.2
+
+
+def test_the_demo_puts_the_users_photos_in_place_of_the_look_alikes(tmp_path):
+    demo = [Path(__file__).parents[2] / "params" / "demo"]
+    names = [job.name for job in plan_jobs(demo) if job["data"] == "synthetic-parts"]
+    assert len(names) == 3
+    assert {job["data"] for job in plan_jobs(demo, str(tmp_path)) if job.name in names} == {str(tmp_path)}
+
+
+def test_objects_of_real_photos_are_seeded_learned_and_drawn(tmp_path):
+    photos = sample_photos(tmp_path)
+    vit = shaken(tiny_vit(photos.classes))
+    found, again = (objects.sample_objects(vit, photos) for _ in range(2))
+    assert np.array_equal(found.objects, again.objects) and not np.array_equal(found.objects, found.untrained)
+    assert found.tokens.shape[:2] == (4, found.objects[0].size)
+    assert len(object_parts(found.images, found.objects).axes) == 12
+
+
+def test_object_numbers_are_outlined_so_that_light_patches_do_not_hide_them(model, world_val, tmp_path):
+    texts = object_maps(ObjectIndex(model, world_val, tmp_path), [0], each=1).axes[0].texts
+    assert texts and all(text.get_path_effects() for text in texts)
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "torchvision:mobilenet_v3_small"])

@@ -18,7 +18,7 @@ from nbsupport.llb import get_branches
 from nbsupport.measure import ObjectIndex, llb_table, score_llb
 from nbsupport.measure.scores import gains
 from nbsupport.photos.collection import Photos
-from nbsupport.runs.records import write_record
+from nbsupport.runs.records import load_experiment, save_experiment, write_record
 from nbsupport.train import (
     Execution,
     format_1,
@@ -287,6 +287,35 @@ def test_the_recipes_schedules_and_decay(name, rate):
     for epoch in (0, 7, 15, 69):
         schedule(5 * epoch + 3)
         assert group["lr"] == pytest.approx(rate(epoch))
+
+
+def test_too_few_photos_are_refused_before_any_token_is_extracted(train, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="batch_size=48"):
+        patch.setattr(llb_training, "BackbonePasses", lambda *given, **named: None)
+        train(cached_tokens=True, changes={"batch_size": 64})
+    assert train(cached_tokens=True, changes={"batch_size": 48}).finished
+
+
+def test_the_controls_are_trained_loaded_reused_and_compared(train, world_val, tmp_path, capsys):
+    branches = get_branches(["no_disconnection", "second_head"], **BRANCH)
+    run = train(branches=branches, alpha=0.2)
+    assert type(load_branches(run)["second_head"].branch) is llb_training.SecondHead
+    assert (
+        train(branches=branches, alpha=0.2).folder == run.folder and "Reusing the finished" in capsys.readouterr().out
+    )
+    scores = score_llb({"plain": [run]}, world_val, tmp_path).query("chosen").set_index("branch")
+    assert scores.accuracy.tolist() == pytest.approx([run.scores[f"{name}/accuracy"] for name in branches])
+    assert scores.lead.tolist() == pytest.approx((scores.accuracy["llb"] - scores.accuracy).tolist())
+    assert (scores.lead_low <= scores.lead).all() and (scores.lead <= scores.lead_high).all()
+
+
+def test_an_experiment_on_other_photos_is_kept(train, tmp_path, capsys):
+    first, second = train(), train(seed=1)
+    for run, data in [(first, "the demo"), (first, "the demo"), (second, "mine")]:
+        save_experiment(tmp_path, "llb", {"plain": [run]}, data)
+    assert capsys.readouterr().out.count("is now 'llb-on-the-demo'") == 1
+    assert load_experiment(tmp_path, "llb-on-the-demo")["plain"][0].folder == first.folder
+    assert load_experiment(tmp_path, "llb")["plain"][0].folder == second.folder
 
 
 def test_mistakes_are_explained(train, world_store):
