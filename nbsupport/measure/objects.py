@@ -169,7 +169,7 @@ def sample_objects(vit: Classifier, photos: Photos, objects: int = 12, steps: in
         return branch.assign(patches).argmax(-1).view(-1, side, side).cpu().numpy()
 
     untrained = assigned()
-    optimizer = torch.optim.Adam(branch.parameters(), 1e-3)
+    optimizer = torch.optim.Adam(branch.parameters(), 3e-3)
     for _ in range(steps):
         optimizer.zero_grad()
         branch_losses(branch(tokens), torch.tensor(photos.labels).to(model.device), branch.settings)["loss"].backward()
