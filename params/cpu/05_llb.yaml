@@ -6,7 +6,6 @@ output_dir: outputs/cpu
 split: val
 backbone: google/vit-base-patch16-224
 branch: {objects: 256, blocks: 1, entry_blocks: 0}
-ablations: []
 max_photos: 500
 cached_tokens: true
 recipe: llb_small

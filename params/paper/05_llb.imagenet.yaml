@@ -4,7 +4,6 @@ data: data/imagenet
 output_dir: outputs/paper/imagenet
 experiment: llb-imagenet
 branch: {}  # the paper's
-ablations: []
 recipe: llb
 alpha: validation  # as in the paper; held_out is fairer
 seeds: [0, 1, 2, 3, 4]

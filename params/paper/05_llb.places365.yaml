@@ -4,7 +4,6 @@ data: data/places365
 output_dir: outputs/paper/places365
 experiment: llb-places365
 branch: {}  # the paper's
-ablations: []
 recipe: llb
 alpha: validation  # as in the paper; held_out is fairer
 seeds: [0, 1, 2, 3, 4]

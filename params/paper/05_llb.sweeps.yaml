@@ -3,7 +3,6 @@ data: data/imagenet
 output_dir: outputs/paper/imagenet
 experiment: llb-sweeps
 branch: {}  # the paper's
-ablations: []
 recipe: llb
 alpha: validation  # as in the paper; held_out is fairer
 # Ours: the backbone, the single seed and the values, which the paper has only in plots.
