@@ -11,11 +11,11 @@ import pandas as pd
 from IPython.display import DisplayHandle
 from matplotlib.ticker import MaxNLocator
 
-from nbsupport.measure.comparisons import Table
+from nbsupport.measure.comparisons import Table, result_tables
 from nbsupport.photos.tables import write_table
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.runs import Run
-from nbsupport.show.canvas import Figure, colour, panels, plain
+from nbsupport.show.canvas import Figure, colour, counted, panels, plain
 
 _TITLES = {"loss": "training loss", "accuracy": "validation top-1"}
 _LATEX_SIGNS = {
@@ -84,6 +84,49 @@ def arm_bars(arms: Mapping[str, Sequence[Run]], title: str = "") -> Figure:
     axis.set_yticks(range(len(arms)), [plain(name, 40) for name in arms], fontsize=9)
     axis.set(xlabel="top-1 in percent", title=plain(title), ylim=(len(arms) - 0.5, -0.5))
     return figure
+
+
+def beside_others(
+    here: Sequence[float],
+    published: Mapping[str, Sequence[float]],
+    records: PathLike,
+    experiments: Sequence[str],
+    score: str = "accuracy",
+) -> tuple[str, str]:
+    """Returns a table of ForAug's gain here and elsewhere, and a sentence on whether they agree in direction.
+
+    ``here`` is the plain score, ForAug's, and the two ends of the gain's interval; ``published`` has the two scores for
+    each setting. The ``experiments`` are read from the folder ``records``, and left out if they are not there.
+    """
+    rows = [("this run", "", *here)]
+    for table in result_tables(records) if Path(records).is_dir() else []:
+        cells = table.cells[table.cells.row == score].set_index("column")
+        if table.title in experiments and len(cells):
+            plain_arm, foraug = cells.loc["plain"], cells.loc["foraug"]
+            setting = f"{table.title}, {counted(foraug.seeds, 'seed')}"
+            rows.append(("our larger runs", setting, plain_arm["mean"], foraug["mean"], foraug.low, foraug.high))
+    rows += [("published", setting, *scores, np.nan, np.nan) for setting, scores in published.items()]
+    gains = pd.DataFrame(rows, columns=["source", "setting", "plain", "foraug", "low", "high"])
+    gains.insert(4, "gain", gains.foraug - gains.plain)
+
+    ours, others = gains.iloc[0], gains.iloc[1:]
+    direction = int(ours.low > 0) - int(ours.high < 0)
+    if direction == 0:
+        verdict = "That interval includes zero, so this run neither confirms nor contradicts the others."
+    elif direction == np.sign(others.gain.median()):
+        verdict = "This run agrees in direction with most of the others."
+    else:
+        verdict = "This run disagrees with most of the others."
+    tallies = [
+        f"{(gain > 0).sum()} of {len(gain)} ({source}: {_signed(gain.min(), 1)}"
+        + (f" to {_signed(gain.max(), 1)})" if len(gain) > 1 else ")")
+        for source, gain in others.gain.groupby(others.source, sort=False)
+    ]
+    sentence = (
+        f"ForAug's gain here is {ours.gain:+z.1f} points ({ours.low:+z.1f} to {ours.high:+z.1f}). {verdict}\n"
+        f"Elsewhere it is ahead in {' and in '.join(tallies)}."
+    )
+    return gains.set_index(["source", "setting"]).to_string(float_format="{:z.1f}".format, na_rep=""), sentence
 
 
 def as_markdown(tables: Sequence[Table]) -> str:

@@ -6,8 +6,11 @@ from dataclasses import fields, replace
 from typing import Any, get_args, get_type_hints
 
 import ipywidgets
+import torch
 from matplotlib.ticker import PercentFormatter
 
+from nbsupport.models.classifier import Classifier
+from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.user_code import function_name
 from nbsupport.recombine import Recombination, RecombinedDataset
@@ -48,6 +51,21 @@ def sample_sheet(datasets: Mapping[str, RecombinedDataset], count: int = 8, epoc
         for axis, index in zip(axes[row], spread(shortest, count), strict=True):
             sample = data.sample(index, epoch=epoch)
             draw(axis, sample.image, class_name(data.classes[sample.label]) if row == 0 else "")
+    return figure
+
+
+@torch.no_grad()
+def answer_sheet(rows: Mapping[str, tuple[Classifier, Photos | RecombinedDataset]], count: int = 6) -> Figure:
+    """Returns a row per model and data set, with evenly spaced pictures under the model's answers."""
+    figure, axes = grid(len(rows), count, 1.3, list(rows))
+    for line, (model, data) in zip(axes, rows.values(), strict=True):
+        for axis, index in zip(line, spread(len(data), count), strict=False):
+            picture, label = data[index]
+            image = picture if isinstance(picture, torch.Tensor) else model.preprocessing(picture)
+            answer = model.classes[model(image[None].to(model.device) / 255).argmax()]
+            is_right = answer == data.classes[label]
+            draw(axis, image, f"{'✓' if is_right else '✗'} {class_name(answer)}")
+            axis.title.set(color=colour(0 if is_right else 1), fontsize=10)
     return figure
 
 
