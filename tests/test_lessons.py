@@ -52,7 +52,8 @@ def test_the_validation_store_is_found_under_another_spelling(world, tmp_path):
 )
 def test_agreement_is_computed_and_needs_no_records(here, verdict, tmp_path):
     table, sentence = beside_others(here, {"a": [70, 72], "b": [80, 81], "c": [80, 79]}, tmp_path / "none", ["x"])
-    assert f" {verdict} " in sentence and "2 of 3 (published: -1.0 to +2.0)" in sentence and "larger" not in table
+    assert f" {verdict} " in sentence and "2 of 3 comparisons (published: -1.0 to +2.0)" in sentence
+    assert "larger" not in table
 
 
 def test_our_larger_runs_come_from_their_records():
@@ -61,4 +62,4 @@ def test_our_larger_runs_come_from_their_records():
     }
     records = ROOT / "benchmarks" / "records"
     table, sentence = beside_others([20, 90, 60, 80], published, records, ["imagenette-cnn"], "accuracy_all")
-    assert "imagenette-cnn, 3 seeds" in table and "1 of 1 (our larger runs: +13.3)" in sentence
+    assert "imagenette-cnn, 3 seeds" in table and "1 of 1 comparison (our larger runs: +13.3)" in sentence

@@ -107,7 +107,7 @@ def beside_others(
             rows.append(("our larger runs", setting, plain_arm["mean"], foraug["mean"], foraug.low, foraug.high))
     rows += [("published", setting, *scores, np.nan, np.nan) for setting, scores in published.items()]
     gains = pd.DataFrame(rows, columns=["source", "setting", "plain", "foraug", "low", "high"])
-    gains.insert(4, "gain", gains.foraug - gains.plain)
+    gains.insert(4, "gain", (gains.foraug - gains.plain).round(6))
 
     ours, others = gains.iloc[0], gains.iloc[1:]
     direction = int(ours.low > 0) - int(ours.high < 0)
@@ -118,13 +118,13 @@ def beside_others(
     else:
         verdict = "This run disagrees with most of the others."
     tallies = [
-        f"{(gain > 0).sum()} of {len(gain)} ({source}: {_signed(gain.min(), 1)}"
+        f"{(gain > 0).sum()} of {counted(len(gain), 'comparison')} ({source}: {_signed(gain.min(), 1)}"
         + (f" to {_signed(gain.max(), 1)})" if len(gain) > 1 else ")")
         for source, gain in others.gain.groupby(others.source, sort=False)
     ]
     sentence = (
         f"ForAug's gain here is {ours.gain:+z.1f} points ({ours.low:+z.1f} to {ours.high:+z.1f}). {verdict}\n"
-        f"Elsewhere it is ahead in {' and in '.join(tallies)}."
+        f"Elsewhere its mean is ahead in {' and in '.join(tallies)}."
     )
     return gains.set_index(["source", "setting"]).to_string(float_format="{:z.1f}".format, na_rep=""), sentence
 

@@ -1,6 +1,7 @@
-# The demo's two models, fine-tuned on 60 generated shapes that have no planted flaw. Cost: half a minute.
+# The demo's two models on 60 generated shapes without a planted flaw: frozen, then fine-tuned. Cost: half a minute.
 # Expected after pretraining on the generated world: the ForAug model is ahead.
 data: synthetic-fair
 output_dir: outputs/demo
 steps: 24
+recipe_changes: {learning_rate: 2.0e-3}  # the recipe's own: at a lower rate, so few steps cannot train the new head
 evaluate_every: 6
