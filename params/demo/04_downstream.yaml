@@ -3,5 +3,4 @@
 data: synthetic-fair
 output_dir: outputs/demo
 steps: 24
-recipe_changes: {learning_rate: 2.0e-3}  # the recipe's own: at a lower rate, so few steps cannot train the new head
 evaluate_every: 6
