@@ -58,10 +58,11 @@ def without_paths(text: str, demo: Path) -> str:
 def write_example(executed: Path, demo: Path) -> None:
     notebook = nbformat.read(executed, as_version=4)
     notebook.metadata = nbformat.read(ROOT / "notebooks" / executed.name, as_version=4).metadata
+    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         cell.metadata = {"tags": cell.metadata.get("tags", [])}
-        cell.source = without_paths(re.sub(r"(?m)^_started_in = .*\n?", "", cell.source), demo)
+        cell.source = without_paths(cell.source, demo)
         if cell.cell_type == "code":
             cell.outputs = readable_outputs(cell.outputs, demo)
     nbformat.write(notebook, ROOT / "outputs" / "examples" / executed.name)

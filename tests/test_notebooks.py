@@ -24,11 +24,11 @@ TINY = {
     | {"studies": [], "own_studies": {"position": {"centred": {"eta": 0}, "grey": {"store": {"infill": "grey"}}}}},
     "03_imagenet_training": SMALL | {"seeds": [0, 1]},
     "04_downstream": {"steps": 2},
-    "05_llb": {"backbone_steps": 2, "steps": 2, "arms": ["plain", "foraug"]}
-    | {"ablations": ["no_diversity"], "sweeps": {"objects": [8]}},
-    "06_tsne_and_centroids": {"pairs": 2},
+    "05_llb": {"backbone_steps": 2, "cached_tokens": False, "steps": 2, "arms": ["plain", "foraug"]}
+    | {"ablations": ["no_diversity", "second_head"], "sweeps": {"objects": [8]}},
+    "06_tsne_and_centroids": {"pairs": 2, "sample_backbone": None},
     "07_bias_studies": {"max_photos": 6, "audit_changes": {"steps": 2, "resamples": 100, "methods": ["grad_cam"]}},
-    "08_latent_object_maps": {"galleries": 2},
+    "08_latent_object_maps": {"galleries": 2, "sample_backbone": None},
     "09_report": {},
     "10_shortcuts": {"max_photos": 18, "size": 32, "draws": 2},
 }

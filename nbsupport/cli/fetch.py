@@ -43,6 +43,7 @@ def loaders_for(jobs: Sequence[Job]) -> Loaders:
         loaders.update(_classifiers(job))
         if job.notebook.stem == "00_tour":  # its parameters do not tell that it detects
             loaders.update(weights_to_load(resolve("fast", {}), detecting=True))
+            loaders[PATCH_MODEL] = partial(PatchModel, torch.device("cpu"))
         if job.has("segmentation"):
             loaders.update(_for_segmentation(job))
         if job.has("audit_changes") or job.has("method"):  # a verdict looks for what the masks left behind
@@ -65,7 +66,8 @@ def _classifiers(job: Job) -> Loaders:
 def _for_segmentation(job: Job) -> Loaders:
     if job["fornet"] and not job["show_detector"]:
         return {}
-    has_masks = job["masks"] or (job["data"] in ("synthetic", "synthetic-fair") and not job["object"])
+    is_generated = job["data"] in ("synthetic", "synthetic-fair", "synthetic-parts")
+    has_masks = job["masks"] or (is_generated and not job["object"])
     detecting = job["show_detector"] or not has_masks
     return weights_to_load(resolve(job["preset"], job["segmentation"], own_masks=not detecting), detecting)
 

@@ -240,7 +240,7 @@ def _parameters(variant: Variant, changes: Mapping[str, Any], declared: Mapping[
 def _with_data(jobs: list[Job], data: str) -> list[Job]:
     """Returns the jobs on ``data``, which holds their data sets under their names, or else is the first of them.
 
-    In that case, the others may lie beside it.
+    In that case, the others may lie beside it. LLB's generated task is replaced like the first.
     """
     given = Path(data).expanduser()
     names = [Path(job["data"]).name for job in jobs if job["data"]]
@@ -249,7 +249,7 @@ def _with_data(jobs: list[Job], data: str) -> list[Job]:
 
     def on_data(job: Job) -> Job:
         name = Path(job["data"]).name
-        if name == names[0] and not holds_data_sets:
+        if name in (names[0], "synthetic-parts") and not holds_data_sets:
             return job.changed(data=data)
         if (parent / name).exists():
             return job.changed(data=str(parent / name))

@@ -10,9 +10,9 @@ from pathlib import Path
 from nbsupport.cli.jobs import Job
 from nbsupport.runs.parameters import experiment_path
 
-BUILT_IN_DATA = ("synthetic", "synthetic-fair", "imagenette")
+BUILT_IN_DATA = ("synthetic", "synthetic-fair", "synthetic-parts", "imagenette")
 _PATHS = ("data", "masks", "fornet", "prompts", "class_data", "benchmarks")
-_MODELS = ("model", "models", "backbone", "compare", "evidence_model")
+_MODELS = ("model", "models", "backbone", "compare", "sample_backbone", "evidence_model")
 
 
 def needs(job: Job) -> list[Path]:
@@ -129,6 +129,8 @@ def check_settings(job: Job) -> None:
         for arms in get_studies(job["studies"], job["own_studies"], **job["recombination"]).values():
             for arm in arms.values():
                 get_segmentation("fast", **arm.segmentation)
+                if has("recipe", "recipe_changes"):
+                    get_recipe(job["recipe"], **job["recipe_changes"] | arm.recipe)
     if has("ablations", "sweeps", "branch"):
         get_branches(job["ablations"], job["sweeps"], **job["branch"])
     if has("studies", "audit_changes"):

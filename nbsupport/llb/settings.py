@@ -13,6 +13,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no_disconnection": {"disconnect": False},
     "no_diversity": {"diversity": 0},
     "with_positions": {"positions": True},
+    "second_head": {},  # no branch, but a perceptron of its size
 }
 SWEPT = ("tap", "objects", "blocks")
 _SweptValues = Annotated[list[int], Field(max_length=100)]

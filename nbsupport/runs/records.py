@@ -7,8 +7,10 @@ import json
 import math
 import os
 import platform
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from itertools import chain
@@ -182,7 +184,15 @@ def save_experiment(output_dir: PathLike, name: str, arms: Mapping[str, Sequence
     """Notes each arm's runs under the experiment's name. Earlier runs stay where they are.
 
     ``data`` is what the report calls the photos. Paths are kept relative, so that the output folder can be moved.
+    An experiment of that name on other photos is kept under another name.
     """
+    path = experiment_path(output_dir, name)
+    with suppress(InputError):  # there is none, or it cannot be read
+        earlier = read_document(path, "experiment", EXPERIMENT_VERSION).get("data")
+        if earlier and data and earlier != data:
+            words = "-".join(re.findall(r"\w+", earlier))[:40]
+            kept = path.replace(path.with_stem(f"{name}-on-{words}"))
+            reuse.say(f"The experiment {name!r} is now on {data}. The earlier one, on {earlier}, is now {kept.stem!r}.")
     folders = {}
     for arm, runs in arms.items():
         folders[arm] = [Path(os.path.relpath(run.folder, output_dir)).as_posix() for run in runs]

@@ -6,14 +6,17 @@ from dataclasses import fields, replace
 from typing import Any, get_args, get_type_hints
 
 import ipywidgets
+import numpy as np
 import torch
 from matplotlib.ticker import PercentFormatter
+from scipy.ndimage import gaussian_filter
 
 from nbsupport.models.classifier import Classifier
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.user_code import function_name
 from nbsupport.recombine import Recombination, RecombinedDataset
+from nbsupport.recombine.dataset import Sample
 from nbsupport.recombine.plan import Crop
 from nbsupport.recombine.settings import Arm
 from nbsupport.show.canvas import Figure, colour, draw, grid, panels, picture_sheet, plain, spread
@@ -123,10 +126,23 @@ def recombination_widget(store: SceneStore, start: Recombination | None = None) 
         picture.show(picture_sheet([tiles[:6], tiles[6:]]))
         picture.layout.visibility = None
         remark = "  # that change has no effect on these samples, with the other settings as they are"
-        return _as_parameter(settings) + (remark if picture.value == before else "")
+        faded = sum(map(_has_faded, samples))
+        note = f"\nEdge smoothing fades most of the object in {faded} of these. Lower sigma_max, or raise size_factor."
+        return _as_parameter(settings) + (remark if picture.value == before else "") + (note if faded else "")
 
     react(controls, update, status)
     return Panel([ipywidgets.Box(controls, layout={"flex_flow": "row wrap"}), status, picture])
+
+
+def _has_faded(sample: Sample) -> bool:
+    """Returns whether edge smoothing, which fades inward, leaves less than a quarter of the object's opacity."""
+    plan, paste = sample.plan, sample.plan.paste
+    if paste is None or sample.mask is None:
+        return False
+    left, top, right, bottom = plan.window
+    scales = np.ones(2) if paste.after_crop else plan.size / np.array([bottom - top, right - left])
+    mask = sample.mask.float().numpy()
+    return bool((2 * gaussian_filter(mask, paste.sigma * scales) - 1).clip(0).sum() < mask.sum() / 4)
 
 
 def _control(name: str, value: Any) -> ipywidgets.Widget:

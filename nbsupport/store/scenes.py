@@ -312,6 +312,12 @@ class SceneStore:
         if not any(edits.values()):
             edits["with another mask"] = self._with_other_masks(photos, row_of)
         if words := [f"{len(keys):,} {kind} ({some(keys, 2)})" for kind, keys in edits.items() if keys]:
+            if len(edits["changed"]) >= len(row_of):
+                raise InputError(
+                    f"The store {printable(self.path)} was made from other photos than those in "
+                    f"{printable(photos.root)}: {', '.join(words)}. Set data to the photos that it was made from, or "
+                    "output_dir to a folder of these photos' own, in which 01_segmentation has made their stores."
+                )
             raise InputError(
                 f"The store {printable(self.path)} is older than its photos in {printable(photos.root)}: "
                 f"{', '.join(words)}. To take that in, rerun 01_segmentation (or build_store) on them."

@@ -108,7 +108,8 @@ def fit(
     """
     if samples.count < recipe.batch_size:
         raise InputError(
-            f"batch_size is {recipe.batch_size}, but there are only {samples.count} training photos. Lower it."
+            f"batch_size is {recipe.batch_size}, but there are only {samples.count} training photos. "
+            f"Lower it in the recipe: in a notebook, recipe_changes = {{'batch_size': {samples.count // 2 * 2}}}."
         )
     frozen = [name for name, weight in learner.network.named_parameters() if not weight.requires_grad]
     if len(frozen) == len(list(learner.network.parameters())):

@@ -2,7 +2,6 @@
 # Results: docs/results.md.
 output_dir: outputs/cpu
 experiment: imagenette
-studies: [background, focus, centre, size]
 focus_photos: 100
 audit_changes: {steps: 16}
 variants:

@@ -3,7 +3,6 @@
 # Ours: the size factors, the steps of Integrated Gradients, and cropping before pasting (docs/audit.md).
 output_dir: outputs/paper/imagenet
 experiment: imagenet
-studies: [background, focus, centre, size]
 benchmarks: {imagenet9: data/bg_challenge, counteranimal: data/LAION-final}
 focus_photos: null
 batch_size: 256

@@ -69,6 +69,7 @@ def test_every_model_that_a_preset_names_can_be_built():
         ("01_segmentation", "segmentation", "{infil: grey}", "Did you mean 'infill'"),
         ("02_recombination_ablations", "studies", "[lader]", "Did you mean 'ladder'"),
         ("02_recombination_ablations", "own_studies", "{a: {b: {store: {infil: grey}}}}", "Did you mean 'infill'"),
+        ("02_recombination_ablations", "own_studies", "{a: {b: {recipe: {mixp: 1}}}}", "Did you mean 'mixup'"),
         ("03_imagenet_training", "recipe_changes", "{batch_sise: 8}", "Did you mean 'batch_size'"),
         ("03_imagenet_training", "arms", "[plian]", "Did you mean 'plain'"),
         ("04_downstream", "recipe", "smal", "Did you mean 'small'"),

@@ -33,6 +33,13 @@ def test_a_control_changes_the_picture_or_says_that_it_did_not(world_store):
     assert widget.picture.value != before and "no effect" not in widget.status.value
 
 
+def test_an_object_that_smoothing_fades_away_is_pointed_out(world_store):
+    widget = Driven(world_store, size_factor=0.1, originals=0)
+    assert "fades most of the object" in widget.status.value
+    widget.inputs["sigma_max"].value = 0
+    assert "fades" not in widget.status.value
+
+
 def test_the_users_functions_stay_and_are_named(world_store):
     def blacken(rgba, rng):
         rgba[..., :3] = 0

@@ -324,6 +324,15 @@ def test_a_store_tells_how_its_photos_were_edited(project):
         project.build().check_photos(replace(project.photos(), classes=["dog", "cat"]))
 
 
+def test_a_store_tells_other_photos_from_edited_ones(project):
+    store = project.build()
+    for key in project.photos().keys:
+        project.replace_keeping_length_and_time(key)
+    with pytest.raises(InputError, match="made from other photos.*Set data") as refusal:
+        store.check_photos(project.photos())
+    assert "rerun" not in str(refusal.value)
+
+
 def test_a_store_tells_that_its_masks_were_edited(project):
     store = project.build()
     project.draw_mask("dog/1.bmp", margin=4)

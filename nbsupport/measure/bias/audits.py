@@ -70,6 +70,7 @@ def audit(
     batch_size: int = 32,
     workers: int | None = None,
     force: bool = False,
+    with_verdicts: bool = True,
     **changes: Any,
 ) -> Report:
     """Returns the report of some of the studies ``background``, ``focus``, ``centre`` and ``size`` on a store.
@@ -83,7 +84,7 @@ def audit(
 
     With a ``folder``, results are kept there as they come, and a later call measures only what is new, unless ``force``
     is set. ``processes`` share the conditions, one per GPU. Other keywords are the fields of :class:`AuditSettings`,
-    such as ``draws=4``.
+    such as ``draws=4``. ``with_verdicts=False`` leaves out the background study's verdicts, which may load DINOv2.
     """
     settings = audit_settings(studies, **changes)
     if not settings.studies and not conditions and not groups:
@@ -125,7 +126,7 @@ def audit(
                 _warn_if_near_chance(subject, store, settings, cache)
         answers = answers_to(classifying + explaining, subjects, cache, target, processes)
         verdicts = {}
-        if "background" in settings.studies:
+        if with_verdicts and "background" in settings.studies:
             identities = {subject.name: subject.identity for subject in subjects}
             machine: dict[str, Any] = {"batch_size": batch_size, "workers": workers, "force": force}
             verdicts = background_verdicts(models, [store], home, settings, identities=identities, **machine)
