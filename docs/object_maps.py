@@ -60,7 +60,8 @@ def main() -> None:
     validation = photos.at_most(8)  # a run needs some; their score is not used
     model = trained_model(photos.without(validation), validation, options.out)
 
-    samples = [photo for photo, _ in sample_photos(options.out)]
+    shown = sample_photos(options.out)
+    samples = [shown[index][0] for index in range(len(shown))]
     crops = [model.preprocessing.crop(photo) for photo in samples]
     figure = object_parts(crops, [objects_of(model, photo) for photo in samples])
     figure.savefig(PICTURE, dpi=100, pil_kwargs={"quality": 85})

@@ -34,7 +34,7 @@ _FEWEST_PHOTOS = 5  # of a context
 _CLEAR = 0.09  # the lowest silhouette at which the backgrounds fall into contexts
 _VOTERS = 12  # backgrounds that name their context, if half of them agree
 _MOST_CLASSES = 12  # in the table of class by context
-_LOPSIDED = 0.3  # by which a context must be rarer in a class than in the others, to advise more photos of it
+_LOPSIDED = 0.3  # of a class's photos would have to change their context to match the others: then we advise more
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Contexts:
         """Returns by how much each context is rarer in a class than in the others, for the classes where most so."""
         shares = self.counts().div(self.counts().sum(axis=1), axis=0)
         lack = (shares.sum() - shares) / max(len(shares) - 1, 1) - shares
-        return lack.loc[lack.max(axis=1).nlargest(_MOST_CLASSES).index]
+        return lack.loc[lack.abs().sum(axis=1).nlargest(_MOST_CLASSES).index]
 
     def groups(self, split: str) -> dict[str, str]:
         """Returns the class and context of each photo of those classes, by its key."""
@@ -76,12 +76,12 @@ class Contexts:
         for label, lack in self.lack().head(3).iterrows():
             name, own = class_name(label), counts.loc[label]
             usual, rare = own.idxmax(), lack.idxmax()
-            if lack[rare] > _LOPSIDED and usual != rare:
+            if lack[lack > 0].sum() > _LOPSIDED and usual != rare:
                 sentences.append(
                     f"{own[usual] / own.sum():.0%} of the training photos of {name} are {usual}, and {own[rare]} "
                     f"{'is' if own[rare] == 1 else 'are'} {rare}: add photos of {name} {rare}."
                 )
-        return " ".join(sentences) or "No class is much rarer in one of these contexts than the other classes are."
+        return " ".join(sentences) or "All classes appear in these contexts about alike."
 
 
 def find_contexts(

@@ -160,8 +160,9 @@ def sample_objects(vit: Classifier, photos: Photos, objects: int = 12, steps: in
     with seeded("sample branch"):
         model = LLB(vit, objects=objects, blocks=1, entry_blocks=0)
     branch: Branch = model.branch
-    images = [model.preprocessing.crop(photo) for photo, _ in photos]
-    tokens = model.tokens(torch.stack([model.preprocessing(photo) for photo, _ in photos]).to(model.device) / 255)
+    pictures = [photos[index][0] for index in range(len(photos))]
+    images = [model.preprocessing.crop(picture) for picture in pictures]
+    tokens = model.tokens(torch.stack([model.preprocessing(picture) for picture in pictures]).to(model.device) / 255)
     patches = tokens[:, -branch.patches :]
     side = math.isqrt(branch.patches)
 

@@ -30,14 +30,14 @@ def knows_classes(model: Classifier, classes: list[str], was_told: bool = False)
 
 def linear_heads(model: Classifier) -> list[nn.Linear]:
     """Returns the linear layers that give the model's logits. One output may stand for two classes."""
-    if model.source["library"] == "timm":
+    if hasattr(model.network, "get_classifier"):
         heads = heads_of(model.network)
     else:
         widths = {len(model.classes), 1} if len(model.classes) == 2 else {len(model.classes)}
         layers = [layer for layer in model.network.modules() if isinstance(layer, nn.Linear)]
         heads = [layer for layer in layers if layer.out_features in widths][-1:]
-    if not heads or heads[0].bias is None:
-        raise InputError(f"{model.source['name']} does not end in a linear layer with a bias, which a new head needs.")
+    if not heads:
+        raise InputError(f"{model.source['name']} has no linear head, so it has no final feature to read.")
     return heads
 
 
@@ -46,7 +46,8 @@ def with_last_layer(model: Classifier, weight: Tensor, bias: Tensor) -> Classifi
     """Returns a copy whose last layer has these values, which have a row for each of its classes."""
     copy = deepcopy(model)
     for head in linear_heads(copy):
-        for own, values in ((head.weight, weight), (head.bias, bias)):
+        for name, own in head.named_parameters():  # it may have no bias
+            values = {"weight": weight, "bias": bias}[name]
             own.copy_(values if head.out_features > 1 else values[1:] - values[:1])
     return copy
 
@@ -58,6 +59,6 @@ def in_order(model: Classifier, classes: list[str]) -> Classifier:
     copy = deepcopy(model).changed(classes)
     if outputs != sorted(outputs):
         for head in linear_heads(copy):
-            for own in (head.weight, head.bias):
+            for own in head.parameters():
                 own.copy_(own[outputs] if head.out_features > 1 else -own)
     return copy

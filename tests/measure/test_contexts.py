@@ -1,6 +1,7 @@
 """Contexts are found without labels, and only where there are some."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from scenes import ellipse
@@ -8,6 +9,7 @@ from skimage import data
 
 from nbsupport import build_store, open_photos
 from nbsupport.measure import find_contexts, read_groups
+from nbsupport.measure.contexts import Contexts
 from nbsupport.photos.tables import write_table
 
 GREEN, BLUE = (48, 144, 48), (48, 48, 176)
@@ -36,9 +38,14 @@ def test_a_class_that_lacks_a_context_is_named_and_the_table_serves_as_groups(tm
     assert read_groups(tmp_path / "contexts.csv", photos) == contexts.groups("train")
 
 
+def test_a_context_for_each_of_many_classes_is_lopsided_too():
+    photos = pd.DataFrame({"split": "train", "label": list("abcdef"), "context": [f"on {each}" for each in "uvwxyz"]})
+    assert "100% of the training photos of a are on u" in Contexts(photos).advice()
+
+
 def test_even_contexts_need_no_more_photos(tmp_path):
     contexts, _ = contexts_of(tmp_path, lambda name, number: GREEN if number % 2 else BLUE)
-    assert contexts.advice().startswith("No class is much rarer")
+    assert contexts.advice().startswith("All classes appear")
 
 
 def test_backgrounds_that_are_all_alike_give_no_contexts(tmp_path):

@@ -51,3 +51,8 @@ def test_the_state_dict_has_the_files_keys_and_types(tmp_path):
     repaired = network(2)
     expected = dict(zip(theirs, (tensor.half() for tensor in repaired.state_dict().values()), strict=True))
     torch.testing.assert_close(with_keys_of(tmp_path / "mine.pth", repaired), expected)
+
+
+def test_our_small_cnn_has_a_linear_head_too():
+    model = load_classifier("small_cnn", pretrained=False, classes=["b", "a"], size=8)
+    torch.testing.assert_close(in_order(model, ["a", "b"])(IMAGES), model(IMAGES).flip(1))

@@ -106,7 +106,8 @@ def test_the_edge_fades_inward_only_and_does_not_darken(tmp_path):
 def test_any_shape_renders_with_nothing_but_its_colours(tmp_path_factory, width, height, factor, size, crop, order):
     mask = np.zeros((height, width), np.uint8)
     mask[height // 2 :, width // 2] = 255
-    store = store_of(tmp_path_factory.mktemp("tiny"), {"a/1": (np.full((height, width, 3), 128, np.uint8), mask)})
+    scenes = {"a/1": (np.full((height, width, 3), 128, np.uint8), mask)}
+    store = store_of(tmp_path_factory.mktemp("tiny"), scenes, mask_value=255)  # a tiny mask may seem inverted
     recombination = Recombination(originals=0.3, pruning=None, size_factor=factor, order=order, jut_out=0.5)
     for draw in range(4):
         sample = RecombinedDataset(store, recombination, size=size, crop=crop).sample(0, draw)
