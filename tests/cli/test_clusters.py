@@ -113,7 +113,9 @@ def test_fetch_knows_each_presets_weights():
     assert names("paper/03_imagenet_training.yaml") == set()
     assert names("demo/03_imagenet_training.yaml", model="resnet18", pretrained=True) == {"resnet18"}
     cutting = {"google/owlvit-base-patch32", "facebook/sam2.1-hiera-tiny"}
-    assert names("demo") == cutting | {"resnet18.a1_in1k", "vit_small_patch14_reg4_dinov2.lvd142m"}
+    classifying = {"resnet18.a1_in1k", "vit_small_patch16_224.augreg_in21k_ft_in1k"}
+    for_backgrounds = {"vit_small_patch14_reg4_dinov2.lvd142m", "google/siglip-base-patch16-224"}
+    assert names("demo") == cutting | classifying | for_backgrounds
     assert {"lama", "stabilityai/stable-diffusion-xl-base-1.0", "IDEA-Research/grounding-dino-tiny"} <= names(
         "paper/01_segmentation.yaml", "paper/02_recombination_ablations.tiny.yaml"
     )

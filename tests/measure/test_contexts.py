@@ -40,7 +40,7 @@ def test_a_class_that_lacks_a_context_is_named_and_the_table_serves_as_groups(tm
 
 def test_a_context_for_each_of_many_classes_is_lopsided_too():
     photos = pd.DataFrame({"split": "train", "label": list("abcdef"), "context": [f"on {each}" for each in "uvwxyz"]})
-    assert "100% of the training photos of a are on u" in Contexts(photos).advice()
+    assert Contexts(photos).advice().count("add photos of") == 3
 
 
 def test_even_contexts_need_no_more_photos(tmp_path):
