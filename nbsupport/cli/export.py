@@ -64,7 +64,8 @@ def run_predict(arguments: argparse.Namespace) -> None:
 
 def _print_accuracy(table: pd.DataFrame, photos: Photos, classes: list[str]) -> None:
     """Scores the photos that have a label, or lie in a folder, which is named like one of the model's classes."""
-    folders = [(photos.root.resolve() / photos.keys[index]).parent.name for index in table.index]
+    root = photos.root.resolve()
+    folders = [(root / photos.keys[index]).parent.name for index in table.index]
     names = folders if photos.classes == [_UNLABELLED] else [photos.class_of(index) for index in table.index]
     distinct = sorted(set(names))
     outputs = dict(zip(distinct, find_outputs(distinct, classes), strict=True))

@@ -58,7 +58,8 @@ class Contexts:
 
     def lack(self) -> pd.DataFrame:
         """Returns by how much each context is rarer in a class than in the others, for the classes where most so."""
-        shares = self.counts().div(self.counts().sum(axis=1), axis=0)
+        counts = self.counts()
+        shares = counts.div(counts.sum(axis=1), axis=0)
         lack = (shares.sum() - shares) / max(len(shares) - 1, 1) - shares
         return lack.loc[lack.abs().sum(axis=1).nlargest(_MOST_CLASSES).index]
 
@@ -103,12 +104,13 @@ def find_contexts(
     if clusters is None:
         return Contexts(pd.DataFrame())
 
+    folder = data if data.is_dir() else data.parent
     tables = []
     for split, store in stores.items():
         distances = clusters.transform(features[split])
         scenes = store.table()
         columns = {"split": split, "scene": scenes.index, "key": scenes.key, "label": scenes["class"]}
-        columns |= {"path": [_path_from(data, photos[split].root / key) for key in scenes.key]}
+        columns |= {"path": [_path_from(folder, photos[split].root / key) for key in scenes.key]}
         tables.append(pd.DataFrame({**columns, "cluster": distances.argmin(1), "distance": distances.min(1)}))
     table = pd.concat(tables).sort_values("distance", kind="stable", ignore_index=True)
 
@@ -119,9 +121,9 @@ def find_contexts(
     return Contexts(table if table.context.nunique() > 1 else pd.DataFrame())
 
 
-def _path_from(data: Path, file: Path) -> str:
+def _path_from(folder: Path, file: Path) -> str:
     """Returns the path as a list beside the photos would give it, or else the whole path."""
-    path = os.path.relpath(file, data if data.is_dir() else data.parent)
+    path = os.path.relpath(file, folder)
     return os.path.abspath(file) if path.startswith("..") else path
 
 

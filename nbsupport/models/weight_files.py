@@ -133,10 +133,11 @@ def fill(network: nn.Module, saved: Saved, path: Path, name: str, entry: str | N
 
 def with_keys_of(path: Path, network: nn.Module, entry: str | None = None) -> Weights:
     """Returns the state dict that :func:`fill` took from a file, with its keys and types, but the network's values."""
-    labels = {place + prefix or "/": (place, prefix) for place, prefix in _fitting_sets(read_weights(path), network)}
+    saved = _as_saved(path)
+    labels = {place + prefix or "/": (place, prefix) for place, prefix in _fitting_sets(_plainly(saved), network)}
     place, prefix = labels[entry or min(labels, key=lambda label: bool(_AVERAGE.search(label)))]
     values = {prefix + name: tensor for name, tensor in network.state_dict().items()}
-    theirs = _as_saved(path)[place]
+    theirs = saved[place]
     return {key: values.get(_plain(key), old).to("cpu", old.dtype).contiguous() for key, old in theirs.items()}
 
 
@@ -209,7 +210,10 @@ def _does_not_fit(path: Path, name: str, cause: str) -> InputError:
 
 def read_weights(path: Path, remedy: str = "Is it a whole file of PyTorch's weights?") -> Saved:
     """Returns each dictionary of tensors in the file. Any other object is passed over."""
-    saved = _as_saved(path, remedy)
+    return _plainly(_as_saved(path, remedy))
+
+
+def _plainly(saved: Saved) -> Saved:
     return {place: {_plain(name): tensor for name, tensor in saved[place].items()} for place in saved}
 
 
