@@ -17,7 +17,7 @@ from nbsupport.measure.bias.studies import default_measures
 from nbsupport.measure.intervals import seed_difference, share_error
 from nbsupport.measure.paper_runs import departure, is_about, paper_setups, store_count
 from nbsupport.photos.names import class_name
-from nbsupport.plumbing.errors import some
+from nbsupport.plumbing.errors import counted, some
 from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.texts import parse_yaml
 from nbsupport.recombine.settings import get_studies
@@ -299,17 +299,13 @@ def _audits(bases: Sequence[Basis]) -> str:
     most, *fewer = sorted({basis.photos for basis in bases}, reverse=True)
     details = dict.fromkeys(filter(None, (str(basis).partition(", ")[2] for basis in bases)))
     exceptions = [f"on {photos:,}" for photos in fewer] + [f"with {detail}" for detail in details]
-    return f"audited on {_counted(most, 'photo')}, some scores {' or '.join(exceptions)}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"audited on {counted(most, 'photo')}, some scores {' or '.join(exceptions)}"
 
 
 def _training(run: Run) -> str:
     recipe = run.settings["recipe"]
     model = f"LLB on {_backbone(run)}" if "branches" in run.settings else run.model_name
-    epochs, photos = _counted(recipe["epochs"], "epoch"), _counted(int(run.epochs[-1]["evaluated"]), "photo")
+    epochs, photos = counted(recipe["epochs"], "epoch"), counted(int(run.epochs[-1]["evaluated"]), "photo")
     return f"{model} at {recipe['size']} px, {epochs}, scored on {photos} of {_data(run)}"
 
 

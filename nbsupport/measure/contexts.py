@@ -19,7 +19,7 @@ from nbsupport.measure.bias.remains import colour_counts, has_small_photos, patc
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.devices import pick_device
-from nbsupport.plumbing.errors import fetching
+from nbsupport.plumbing.errors import fetching, from_hub
 from nbsupport.plumbing.files import PathLike
 from nbsupport.segment.careful import PatchModel
 from nbsupport.segment.networks import model_input
@@ -167,7 +167,7 @@ def load_place_model() -> tuple[Any, Any]:
 
     logging.get_logger("transformers.configuration_utils").setLevel(logging.ERROR)  # it warns of its own defaults
     with fetching(PLACE_MODEL, "Check the connection to huggingface.co, or do without names: -p places []"):
-        return SiglipModel.from_pretrained(PLACE_MODEL).eval(), PreTrainedTokenizerFast.from_pretrained(PLACE_MODEL)
+        return from_hub(SiglipModel, PLACE_MODEL), PreTrainedTokenizerFast.from_pretrained(PLACE_MODEL)
 
 
 def _place_names(

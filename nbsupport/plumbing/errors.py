@@ -23,6 +23,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {some(known, 40)}.")
 
 
+def counted(count: int, noun: str) -> str:
+    """Returns ``1 patch`` or ``2 patches``."""
+    ending = "" if count == 1 else "es" if noun.endswith("tch") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def some(names: Sequence[str], most: int = 5) -> str:
     """Returns the first few names, and how many more there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

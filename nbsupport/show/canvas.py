@@ -39,12 +39,6 @@ def plain(text: object, width: int = 0) -> str:
     return "\n".join(lines).replace("$", r"\$")
 
 
-def counted(count: int, noun: str) -> str:
-    """Returns ``1 patch`` or ``2 patches``."""
-    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{ending}"
-
-
 def panels(count: int, width: float = 4.2, height: float = 3.2) -> tuple[Figure, list[Axes]]:
     """Returns a figure and its plots, which stand side by side."""
     figure = Figure(width * count, height)

@@ -13,8 +13,7 @@ from nbsupport.llb.muting import log_odds
 from nbsupport.measure.objects import Explanation, ObjectIndex
 from nbsupport.photos.names import class_name
 from nbsupport.photos.reader import capped, read_image
-from nbsupport.plumbing.errors import InputError
-from nbsupport.show.canvas import counted
+from nbsupport.plumbing.errors import InputError, counted
 from nbsupport.show.objects import crop_note, explanation_figure, tints, verdict
 from nbsupport.show.widgets import Interactive, Panel, inline
 

@@ -17,8 +17,8 @@ from nbsupport.measure.objects import ObjectIndex
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.names import class_name
 from nbsupport.photos.reader import capped
-from nbsupport.plumbing.errors import InputError, some
-from nbsupport.show.canvas import Figure, colour, counted, panels, plain
+from nbsupport.plumbing.errors import InputError, counted, some
+from nbsupport.show.canvas import Figure, colour, panels, plain
 from nbsupport.show.widgets import Interactive, Panel, inline
 
 Card = tuple[list[str], list[Image.Image]]  # what is said of a dot, and its pictures

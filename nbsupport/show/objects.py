@@ -14,7 +14,8 @@ from PIL import Image, ImageEnhance
 
 from nbsupport.measure.objects import Explanation, ObjectIndex, ObjectMap
 from nbsupport.photos.names import class_name
-from nbsupport.show.canvas import Figure, counted, draw, grid, plain
+from nbsupport.plumbing.errors import counted
+from nbsupport.show.canvas import Figure, draw, grid, plain
 
 _TINTS = ["#E000E0", "#00C8C8", "#E8C400", "#FF3000"]  # the rarest in photos first
 _DIGIT_INCHES = 0.105  # a digit at 9 points, with room to part one number from the next

@@ -13,9 +13,10 @@ from matplotlib.ticker import MaxNLocator
 
 from nbsupport.measure.comparisons import Table, result_tables
 from nbsupport.photos.tables import write_table
+from nbsupport.plumbing.errors import counted
 from nbsupport.plumbing.files import PathLike, atomic
 from nbsupport.runs import Run
-from nbsupport.show.canvas import Figure, colour, counted, panels, plain
+from nbsupport.show.canvas import Figure, colour, panels, plain
 
 _TITLES = {"loss": "training loss", "accuracy": "validation top-1"}
 _LATEX_SIGNS = {
