@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,12 +13,13 @@ import pandas as pd
 import torch
 
 from nbsupport.llb.branch import mix
+from nbsupport.measure.bias.answers import answers_to, classify, lent, subjects_of
+from nbsupport.measure.bias.pictures import RealPhotos
 from nbsupport.measure.bias.studies import WORST, group_accuracies
 from nbsupport.measure.intervals import Estimate, bootstrap_means, lowest, summary
 from nbsupport.models import LLB, load_classifier
 from nbsupport.models.checkpoints import joined
-from nbsupport.models.classifier import Classifier, match_outputs
-from nbsupport.models.fast_passes import FastPasses
+from nbsupport.models.classifier import Classifier
 from nbsupport.photos.collection import Photos
 from nbsupport.photos.groups import Groups, file_and_column, groups_of
 from nbsupport.photos.names import imagenet_lineages
@@ -33,6 +35,7 @@ from nbsupport.train.photo_cache import BackbonePasses, Cache, Tensors
 from nbsupport.train.samples import seen_photos, unseen_photos
 
 _RESAMPLES = 2000
+_MODELS_AT_ONCE = 4  # on the device; they share the decoding, and a backbone if they have one
 ALL = "all photos"
 Arm = Classifier | Sequence[Classifier | Run]  # one model, or one for each seed
 
@@ -68,14 +71,12 @@ def group_table(
     photos = unseen_photos(photos, joined(*(model.trained_on for seeds in models.values() for model in seeds)))
     if not len(photos):
         raise InputError(f"No photo in {photos.root} is left to score: the models were trained on all of them.")
-    cache = Cache(Path(output_dir) / "cache")
-    target = pick_device(device)
+    right_of = _right_answers(models, photos, Cache(Path(output_dir) / "cache"), pick_device(device))
 
     rows = []
     first: dict[str, Estimate] = {}
     first_by_seed = pd.DataFrame()
-    for name, seeds in models.items():
-        right = [_right_answers(model, photos, cache, target) for model in seeds]
+    for name, right in right_of.items():
         estimates, counts = _estimates(pd.concat(right, axis=1).mean(axis=1), groups)
         by_seed = pd.DataFrame(
             [{group: each.value for group, each in _estimates(one, groups)[0].items()} for one in right]
@@ -93,23 +94,24 @@ def group_table(
     return pd.DataFrame(rows).set_index(["arm", "group"])
 
 
-def _right_answers(model: Classifier, photos: Photos, cache: Cache, device: torch.device) -> pd.Series:
-    """Returns whether the model is right on each readable photo, by its key. The model is left where it was."""
-    outputs = torch.tensor(match_outputs(photos.classes, model.classes, model.source["name"]))
-
-    @torch.no_grad()
-    def batches(indices: range) -> Iterator[Tensors]:
-        logits_of = FastPasses(model)
-        for batch in cache.read(photos, model.preprocessing, model.device, indices):
-            answers = logits_of(batch["images"] / 255).argmax(1).cpu()
-            yield {"index": batch["index"], "right": answers == outputs[batch["label"]]}
-
-    home = model.device
-    try:
-        rows = cache.fill(cache.identify("answers", model.to(device).eval(), photos), photos, batches, None)
-    finally:
-        model.to(home)
-    return pd.Series(rows["right"].astype(float), index=[photos.keys[index] for index in rows["index"]])
+def _right_answers(
+    arms: Mapping[str, list[Classifier]], photos: Photos, cache: Cache, device: torch.device
+) -> dict[str, list[pd.Series]]:
+    """Returns for each model of each arm whether it is right on each readable photo, by its key."""
+    question = classify(RealPhotos("untouched photos", photos), restrict=False)
+    models = [(arm, f"{arm} (model {number})", model) for arm in arms for number, model in enumerate(arms[arm], 1)]
+    right: dict[str, list[pd.Series]] = {arm: [] for arm in arms}
+    for start in range(0, len(models), _MODELS_AT_ONCE):
+        some_models = models[start : start + _MODELS_AT_ONCE]
+        with ExitStack() as stack:
+            on_device = {name: stack.enter_context(lent(model, device)) for _, name, model in some_models}
+            subjects = subjects_of(on_device, photos.classes)
+            (answers,) = answers_to([question], subjects, cache, device)
+        for (arm, name, _), subject in zip(some_models, subjects, strict=True):
+            indices = answers[name]["index"]
+            is_right = answers[name]["prediction"] == np.array(subject.outputs)[np.array(photos.labels)[indices]]
+            right[arm].append(pd.Series(is_right, [photos.keys[index] for index in indices], float))
+    return right
 
 
 def _models_of(arm: Arm) -> list[Classifier]:

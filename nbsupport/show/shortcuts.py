@@ -99,6 +99,7 @@ def save_result(
             accuracy=accuracy,
             contexts=contexts,
             by_context=by_context,
+            has_state_dict=state_dict is not None,
         )
         save_verdicts(verdicts, staging, kept=choice.kept, why_kept=choice.reason)
         _move_in(staging, folder)

@@ -43,6 +43,7 @@ def save_page(
     accuracy: Mapping[str, pd.DataFrame] | None = None,
     contexts: Contexts | None = None,
     by_context: pd.DataFrame | None = None,
+    has_state_dict: bool = False,
     report: Report | None = None,
     figures: Sequence[Figure] = (),
 ) -> None:
@@ -70,8 +71,8 @@ def save_page(
         masks=_masks(list(stores.values())[-1]),
         contexts=contexts,
         by_context=by_context,
+        has_state_dict=has_state_dict,
         places={} if by_context is None or contexts is None else _places(contexts, stores["train"]),
-        has_state_dict=path.with_name("repaired.pth").exists(),
         rules=rules,
         points=rules.points,
         name=class_name,

@@ -173,7 +173,7 @@ def scene_features(
 
     def batches(indices: range) -> Iterator[Tensors]:
         todo = range(int(np.searchsorted(data.scenes, indices.start)), len(data))
-        batch_size = max(cache.batch_size // draws, 1)
+        batch_size = max(cache.pictures_at_once(size, model.device) // draws, 1)
         loader = DataLoader(_AllDraws(data, draws), batch_size, sampler=todo, num_workers=pick_workers(model.device))
         flat = (Batch(samples.flatten(0, 1), labels, scenes) for samples, labels, scenes in loader)
         for batch in infer(model, flat, lambda images: {"features": final_features(model, images).float()}):

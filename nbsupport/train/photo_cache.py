@@ -29,6 +29,7 @@ from nbsupport.plumbing.reuse import keep_identity, kept_parts, say, why_new
 from nbsupport.plumbing.row_cache import Rows, cached_rows, is_cached, joined_batches
 
 VERSION = 1  # of what the caches compute
+_PIXELS_ON_A_CPU = 8 * 224**2  # of a batch. A larger one gets fresh memory at each layer, which takes a sixth longer
 Tensors = dict[str, Tensor]
 Batches = Callable[[range], Iterator[Tensors]]  # for the photos with these indices
 
@@ -148,19 +149,24 @@ class Cache(Checked):
 
         return cached_rows(folder, len(photos), from_all_parts, description)
 
+    def pictures_at_once(self, side: int, device: torch.device) -> int:
+        return min(self.batch_size, max(_PIXELS_ON_A_CPU // side**2, 1)) if device.type == "cpu" else self.batch_size
+
+    def loader(self, pictures: Dataset, side: int, indices: range, device: torch.device) -> DataLoader:
+        workers = pick_workers(device, self.workers)
+        return DataLoader(pictures, self.pictures_at_once(side, device), sampler=indices, num_workers=workers)
+
     def read(
         self, photos: Photos, preprocessing: Preprocessing, device: torch.device, indices: Sequence[int]
-    ) -> Iterator[Tensors]:
-        """Yields ``images`` (uint8), ``label`` and ``index`` of the readable ones of these photos."""
-        for batch in photo_batches(photos, preprocessing, self.batch_size, pick_workers(device, self.workers), indices):
-            yield {"images": batch.images.to(device), "label": batch.labels, "index": batch.indices}
+    ) -> Iterator[Batch]:
+        batch_size = self.pictures_at_once(preprocessing.size, device)
+        return photo_batches(photos, preprocessing, batch_size, pick_workers(device, self.workers), indices)
 
     def infer(
         self, model: Classifier, photos: Photos, compute: Callable[[Tensor], Tensors], indices: Sequence[int]
     ) -> Iterator[Tensors]:
         """Runs :func:`infer` on these photos, through the model's own preprocessing."""
-        workers = pick_workers(model.device, self.workers)
-        return infer(model, photo_batches(photos, model.preprocessing, self.batch_size, workers, indices), compute)
+        return infer(model, self.read(photos, model.preprocessing, model.device, indices), compute)
 
 
 def feature_rows(model: Classifier, photos: Photos, cache: Cache) -> Rows:

@@ -9,7 +9,7 @@ from planted import classifier, planted_store
 from torch import nn
 
 from nbsupport import audit
-from nbsupport.measure.bias.answers import Subject, fast_logits, model_identity
+from nbsupport.measure.bias.answers import fast_logits, subjects_of
 from nbsupport.plumbing.devices import PRECISION
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(means little|near chance)")
@@ -96,7 +96,7 @@ def test_16_bits_change_no_answer_and_no_cam_and_float32_can_be_asked_for(audite
     fast = audited(rounded := Colours(), "bfloat16")
     assert asked.fast_pictures == 0
     # The check; the first look; five conditions; and for the focus, the answer and two steps.
-    assert rounded.fast_pictures == 4 + 6 + 5 * 6 + 6 * (1 + 2) + (4 + 6 * 10)  # and the verdict, with its check
+    assert rounded.fast_pictures == 4 + 6 + 5 * 6 + 6 * (1 + 2) + 6 * 10  # and the verdict
     assert fast.predictions.prediction.equals(exact.predictions.prediction)
     is_cam = exact.focus.method != "integrated_gradients"
     pd.testing.assert_frame_equal(fast.focus[is_cam], exact.focus[is_cam], check_exact=True)
@@ -123,7 +123,7 @@ def test_a_close_call_is_made_again_exactly(monkeypatch, restrict, answers):
     monkeypatch.setenv(PRECISION, "bfloat16")
     colours = torch.tensor([[0.1, 0.3, 0.9], [0.5, 0.5001, 0.1], [0.5, 0.5001, 0.9]])  # 0.5001 rounds to 0.5
     model = classifier(Colours(), size=16)
-    subject = Subject("close", model, [0, 1], model_identity(model))
+    (subject,) = subjects_of({"close": model}, model.classes[:2])
     logits = fast_logits(subject, colours[..., None, None].expand(-1, -1, 16, 16), restrict)
     assert subject.predict(logits, restrict).tolist() == answers
     assert logits[0, 0] == logits[0, 0].bfloat16()  # a clear call stays as it was rounded

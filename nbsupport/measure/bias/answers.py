@@ -4,18 +4,22 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nbsupport.measure.bias.attribution import Attribution, foreground_focus
 from nbsupport.measure.bias.pictures import Composites, Condition
-from nbsupport.models.classifier import Classifier, Preprocessing
-from nbsupport.models.fast_passes import FastPasses, may_gain, with_norms_folded
+from nbsupport.models import load_classifier
+from nbsupport.models.classifier import Classifier, Preprocessing, match_outputs
+from nbsupport.models.fast_passes import FastPasses, quick_copies
 from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import PathLike
 from nbsupport.plumbing.identity import Identity, identify
 from nbsupport.plumbing.ranks import launch, rank, world
 from nbsupport.plumbing.reuse import is_forced, say, why_new
@@ -29,24 +33,31 @@ _CLOSE_CALL = 2  # the most by which an answer leads then, in errors of rounding
 Arrays = dict[str, np.ndarray]  # a row per picture, whose number is in ``index``
 
 
-def model_identity(model: Classifier) -> Identity:
-    """Returns all that decides a model's answers and maps. That takes a pass over its weights."""
-    return identify("model", model=model, cam_layer=model.cam_layer)
+@contextmanager
+def lent(given: PathLike | nn.Module, device: torch.device) -> Iterator[Classifier]:
+    """Yields the classifier in eval mode on ``device``. A caller's own module is left as it was found."""
+    modes = {module: module.training for module in given.modules()} if isinstance(given, nn.Module) else {}
+    model = load_classifier(given)
+    if any(tensor.is_inference() for tensor in [*model.parameters(), *model.buffers()]):
+        model = deepcopy(model)  # what was made in inference mode takes no gradients, but a copy of it does
+    home = model.device
+    try:
+        yield model.to(device)
+    finally:
+        model.to(home)
+        for module, training in modes.items():
+            module.training = training
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A model under audit. ``outputs`` has its output for each of the store's classes."""
+    """A model under audit. ``outputs`` has its output for each of the store's classes. ``fast`` runs its quick copy."""
 
     name: str
     model: Classifier
     outputs: list[int]
     identity: Identity
-
-    @cached_property
-    def fast(self) -> FastPasses:
-        is_folded = self.model.device.type == "cpu" and may_gain(self.model, self.model.device)
-        return FastPasses(with_norms_folded(self.model) if is_folded else self.model, _TOLERANCE)
+    fast: FastPasses
 
     def is_fast(self, images: Tensor) -> bool:
         """Returns whether it runs in 16 bits. One that gives probabilities does not: sure ones would round to 1."""
@@ -60,10 +71,21 @@ class Subject:
         return outputs[logits[:, outputs].argmax(1)]
 
 
+def subjects_of(models: Mapping[str, Classifier], classes: Sequence[str]) -> list[Subject]:
+    """Returns the models under audit, once each is known to be trained, and to have all these classes."""
+    subjects = []
+    for (name, model), quick in zip(models.items(), quick_copies(list(models.values())), strict=True):
+        model.check_trained()
+        outputs = match_outputs(classes, model.classes, name)
+        identity = identify("model", model=model, cam_layer=model.cam_layer)
+        subjects.append(Subject(name, model, outputs, identity, FastPasses(quick, _TOLERANCE)))
+    return subjects
+
+
 @torch.no_grad()
 def exact_logits(subject: Subject, images: Tensor) -> Tensor:
     """Returns the subject's logits, [B, classes], and refuses another shape and NaN."""
-    logits = subject.model(subject.model.laid_out(images))
+    logits = subject.fast.model(subject.model.laid_out(images))
     classes = len(subject.model.classes)
     if logits.shape != (len(images), classes) or logits.isnan().any():
         raise InputError(
@@ -130,6 +152,18 @@ def classify(condition: Condition, restrict: bool) -> Question:
 def _entries(table: Tensor, columns: Tensor) -> Tensor:
     """Returns one entry of each row."""
     return table.gather(1, columns.to(table.device)[:, None])[:, 0]
+
+
+def score(condition: Condition, restrict: bool) -> Question:
+    """Returns the question for the ``logits`` of the store's classes. A last column has the highest of the others."""
+
+    def ask(subject: Subject, images: Tensor, batch: Tensors) -> Tensors:
+        logits = fast_logits(subject, images, restrict).nan_to_num()
+        others = logits.clone()
+        others[:, slice(None) if restrict else subject.outputs] = -torch.inf
+        return {"logits": torch.cat([logits[:, subject.outputs], others.amax(1, keepdim=True)], 1)}
+
+    return Question(condition, ask, ["logits"], identify("logits", VERSION, pictures=condition, restrict=restrict))
 
 
 def explain(condition: Composites, attributions: Mapping[str, Attribution], restrict: bool, maps: bool) -> Question:

@@ -2,9 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,14 +24,15 @@ from nbsupport.measure.bias.answers import (
     explain,
     fast_logits,
     find_kept_answers,
-    model_identity,
+    lent,
+    subjects_of,
 )
 from nbsupport.measure.bias.attribution import Attribution
 from nbsupport.measure.bias.pictures import Composites, Condition, RealPhotos, audited_scenes
 from nbsupport.measure.bias.report import Report, example_scenes
 from nbsupport.measure.bias.settings import ALL_STUDIES, AuditSettings, audit_settings
 from nbsupport.measure.bias.studies import EXPLAINED, STUDIES, Study, by_group, own_conditions
-from nbsupport.measure.bias.verdicts import background_verdicts
+from nbsupport.measure.bias.verdicts import verdicts_of
 from nbsupport.measure.intervals import beats_guessing, guessing_accuracy, is_near_chance
 from nbsupport.models import load_classifier
 from nbsupport.models.classifier import Classifier, match_outputs
@@ -101,7 +101,7 @@ def audit(
 
     with ExitStack() as stack:
         # What is shown: the studies' conditions, on the scenes that no model was trained on.
-        models = {name: stack.enter_context(_lent(given, target)) for name, given in _named(model).items()}
+        models = {name: stack.enter_context(lent(given, target)) for name, given in _named(model).items()}
         trained_on = {name: _trained_scenes(name, models[name], store) for name in models}
         left_out = np.unique(np.concatenate(list(trained_on.values())))
         scenes = _scenes_to_audit(store, settings, left_out)
@@ -110,7 +110,10 @@ def audit(
         composites = _store_conditions(store, chosen, settings, len(scenes), left_out)
 
         # What is asked. A benchmark is never restricted to the store's classes.
-        subjects = [_subject(name, models[name], store, needs_imagenet=bool(published)) for name in models]
+        subjects = subjects_of(models, store.classes)
+        for name in models if published else []:
+            asker = f"The benchmarks need an ImageNet model, but {name}"
+            match_outputs(list(imagenet_lineages()), models[name].classes, asker)
         classifying = [classify(each, settings.restrict) for name, each in composites.items() if name != EXPLAINED]
         classifying += [classify(each, restrict=False) for name in chosen for each in published.get(name, [])]
         attributions, explaining = {}, []
@@ -127,9 +130,7 @@ def audit(
         answers = answers_to(classifying + explaining, subjects, cache, target, processes)
         verdicts = {}
         if with_verdicts and "background" in settings.studies:
-            identities = {subject.name: subject.identity for subject in subjects}
-            machine: dict[str, Any] = {"batch_size": batch_size, "workers": workers, "force": force}
-            verdicts = background_verdicts(models, [store], home, settings, identities=identities, **machine)
+            verdicts = verdicts_of(subjects, [store], settings, replace(cache, folder=home / "swaps"), force)
 
     predictions = [
         _predictions(question.condition, subject, by_model[subject.name])
@@ -180,22 +181,6 @@ def _named(model: Model | Mapping[str, Model]) -> dict[str, Model]:
     return {str(model): model}
 
 
-@contextmanager
-def _lent(given: Model, device: torch.device) -> Iterator[Classifier]:
-    """Yields the classifier in eval mode on ``device``. A caller's own module is left as it was found."""
-    modes = {module: module.training for module in given.modules()} if isinstance(given, nn.Module) else {}
-    model = load_classifier(given)
-    if any(tensor.is_inference() for tensor in [*model.parameters(), *model.buffers()]):
-        model = deepcopy(model)  # what was made in inference mode takes no gradients, but a copy of it does
-    home = model.device
-    try:
-        yield model.to(device)
-    finally:
-        model.to(home)
-        for module, training in modes.items():
-            module.training = training
-
-
 def _trained_scenes(name: str, model: Classifier, store: SceneStore) -> np.ndarray:
     """Returns the scenes that the model was trained on, and says that they are left out."""
     if not model.training_is_recorded:
@@ -241,15 +226,6 @@ def _store_conditions(
             if (first.recombination, first.draws, len(first)) != (recombination, draws, len(new)):
                 raise ValueError(f"Two studies have different conditions called {name!r}.")
     return conditions
-
-
-def _subject(name: str, model: Classifier, store: SceneStore, needs_imagenet: bool = False) -> Subject:
-    """Returns the model under audit, once it is known to have all the classes that it will be shown."""
-    model.check_trained()
-    outputs = match_outputs(store.classes, model.classes, name)
-    if needs_imagenet:
-        match_outputs(list(imagenet_lineages()), model.classes, f"The benchmarks need an ImageNet model, but {name}")
-    return Subject(name, model, outputs, model_identity(model))
 
 
 def _explaining(condition: Composites, attributions: Mapping[str, Attribution], restrict: bool) -> list[Question]:
@@ -357,7 +333,7 @@ def position_table(
     rows = []
     for arm, runs in arms.items():
         for run in runs:
-            subject = _subject(arm, load_classifier(run.folder).to(target), store)
+            (subject,) = subjects_of({arm: load_classifier(run.folder).to(target)}, store.classes)
             is_seen = seen_scenes(store, subject.model.trained_on)[scenes]
             if is_seen.any():
                 seen = f"{run.folder.name} was trained on {is_seen.sum():,} photos of {store.path}"

@@ -11,12 +11,12 @@ import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from nbsupport.models.classifier import Preprocessing
 from nbsupport.photos.collection import Photos
-from nbsupport.plumbing.devices import pick_workers
 from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.files import digest
 from nbsupport.recombine import Recombination, RecombinedDataset
 from nbsupport.recombine.dataset import Sample
 from nbsupport.recombine.plan import Framing, Paste, Plan
@@ -85,8 +85,7 @@ class Composites:
 
     def batches(self, view: Preprocessing, indices: range, cache: Cache, device: torch.device) -> Iterable[Tensors]:
         """Returns the ``images`` (uint8), ``masks``, ``label`` and ``index`` of these pictures, batch by batch."""
-        pictures = _Rendered(self.dataset(view), self.scenes, self.draws)
-        return DataLoader(pictures, cache.batch_size, sampler=indices, num_workers=pick_workers(device, cache.workers))
+        return cache.loader(_Rendered(self.dataset(view), self.scenes, self.draws), view.size, indices, device)
 
 
 class _SteadyDataset(RecombinedDataset):
@@ -129,10 +128,67 @@ class RealPhotos:
 
     def batches(self, view: Preprocessing, indices: range, cache: Cache, device: torch.device) -> Iterable[Tensors]:
         """Photos that cannot be read are left out, with a warning. There are no masks."""
-        return cache.read(self.photos, view, device, indices)
+        for batch in cache.read(self.photos, view, device, indices):
+            yield {"images": batch.images, "label": batch.labels, "index": batch.indices}
 
 
-Condition = Composites | RealPhotos
+@dataclass(frozen=True)
+class Swapped:
+    """The backgrounds of some scenes: alone, or each with the object of another scene."""
+
+    name: str
+    store: SceneStore
+    backgrounds: list[int]
+    objects: list[int] | None
+
+    def __len__(self) -> int:
+        return len(self.backgrounds)
+
+    def view(self, preprocessing: Preprocessing) -> Preprocessing:
+        return Preprocessing(preprocessing.size, preprocessing.crop_fraction, preprocessing.squash)
+
+    def batches(self, view: Preprocessing, indices: range, cache: Cache, device: torch.device) -> Iterable[Tensors]:
+        return cache.loader(_RenderedSwaps(self, view), view.size, indices, device)
+
+    def identity_parts(self) -> dict[str, object]:
+        return {"store": self.store, "scenes": digest([self.backgrounds, self.objects])}
+
+
+@dataclass(frozen=True)
+class _RenderedSwaps(Dataset):
+    swapped: Swapped
+    view: Preprocessing
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        store, backgrounds, objects = self.swapped.store, self.swapped.backgrounds, self.swapped.objects
+        image = swapped_picture(store, self.view, backgrounds[index], objects[index] if objects else None)
+        return {"images": image, "index": index}
+
+
+def swapped_picture(store: SceneStore, view: Preprocessing, background: int, scene: int | None) -> Tensor:
+    """Returns a background with the object of ``scene``, at the place and size that it has in its own photo."""
+    framing = Framing.of_model(view)
+    window = framing.window(*store.geometry.size(background), key=())
+    plan = Plan(background, background, not store.is_empty[background], None, window, framing.size, flip=False)
+    if scene is not None and not store.is_empty[scene]:
+        window_left, window_top, window_right, window_bottom = framing.window(*store.geometry.size(scene), key=())
+        across = framing.size / (window_right - window_left)
+        down = framing.size / (window_bottom - window_top)
+        left, top, right, bottom = store.geometry.box(scene)
+        paste = Paste(
+            left=round((left - window_left) * across),
+            top=round((top - window_top) * down),
+            width=max(round((right - left) * across), 1),
+            height=max(round((bottom - top) * down), 1),
+            sigma=2 * framing.size / _USUAL_SIZE,
+            after_crop=True,
+        )
+        plan = replace(plan, scene=scene, paste=paste)
+    pixels, _ = render(store, plan, compiled=False)
+    return torch.from_numpy(pixels)
+
+
+Condition = Composites | RealPhotos | Swapped
 
 
 def _items(keys: list[str], labels: np.ndarray, classes: list[str], draws: int) -> pd.DataFrame:

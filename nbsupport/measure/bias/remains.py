@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from scipy.spatial.distance import cdist
 
+from nbsupport.plumbing.files import digest
 from nbsupport.segment.careful import PatchModel
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache, Tensors
@@ -25,20 +26,20 @@ _TYPICAL = 3  # a colour is typical of the objects if it is so many times as com
 _MOST_COLOUR = 0.1  # of the object's area, which a clean background may have in those colours
 
 
-def still_shows_object(store: SceneStore, kept: Cache, device: torch.device) -> np.ndarray:
-    """Returns a bool for each scene. That of a miss is false."""
-    is_small = has_small_photos(store)
+def still_shows_object(store: SceneStore, scenes: np.ndarray, kept: Cache, device: torch.device) -> np.ndarray:
+    """Returns a bool for each of these scenes. That of a miss is false."""
+    cut_out = scenes[store.has_cutout()[scenes]].tolist()
+    if not cut_out:
+        return np.zeros(len(scenes), bool)
 
     def batches(indices: range) -> Iterator[Tensors]:
-        scenes = [scene for scene in store.with_cutouts().tolist() if scene in indices]
-        found = _by_colour(store, scenes) if is_small else _by_patches(store, scenes, device)
-        for scene, is_shown in zip(scenes, found, strict=True):
-            yield {"index": torch.tensor([scene]), "is_shown": torch.tensor([is_shown])}
+        todo = cut_out[indices.start :]
+        found = _by_colour(store, todo) if has_small_photos(store) else _by_patches(store, todo, device)
+        for index, is_shown in zip(indices, found, strict=True):
+            yield {"index": torch.tensor([index]), "is_shown": torch.tensor([is_shown])}
 
-    rows = kept.fill(kept.identify("remains", None, store), store, batches, device=None)
-    shown = np.zeros(len(store), bool)
-    shown[rows["index"]] = rows["is_shown"]
-    return shown
+    rows = kept.fill(kept.identify("remains", digest(cut_out), store), cut_out, batches, device=None)
+    return np.isin(scenes, np.array(cut_out)[rows["is_shown"]])
 
 
 def has_small_photos(store: SceneStore) -> bool:

@@ -6,14 +6,14 @@ The figure behind it is the **reliance**: the accuracy on friendly backgrounds m
 import math
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from nbsupport.measure.bias.answers import Subject, model_identity
+from nbsupport.measure.bias.answers import Subject, subjects_of
 from nbsupport.measure.bias.remains import still_shows_object
 from nbsupport.measure.bias.settings import AuditSettings
 from nbsupport.measure.bias.swaps import Swaps, swap_backgrounds
@@ -23,7 +23,6 @@ from nbsupport.models.classifier import Classifier, match_outputs
 from nbsupport.photos.names import class_name
 from nbsupport.plumbing.errors import some
 from nbsupport.plumbing.files import PathLike, write_document
-from nbsupport.plumbing.identity import Identity
 from nbsupport.store import SceneStore
 from nbsupport.train.photo_cache import Cache
 from nbsupport.train.samples import seen_scenes
@@ -35,6 +34,8 @@ SHORTCUT_ABOVE = 0.02  # or else there is one if a reliance is surely above this
 POOR_MASKS = 1 / 3  # if more backgrounds still show the object, some that do were overlooked
 SHORTCUT_WITH_POOR_MASKS = 0.20
 FEWEST_PHOTOS = 10  # of a class, to clear it
+_PAIRS = 300  # with fewer objects, each is shown several times
+_MOST_DRAWS = 4
 _RESAMPLES = 4000
 _FAINT = 0.2  # of the usual detection score. A class that scores less may have no object
 _BETTER_MASKS = "Give masks that cover every instance, or cut out with the preset careful."
@@ -67,50 +68,44 @@ class Verdict:
 
 
 def background_verdicts(
-    models: Mapping[str, Classifier],
-    stores: Sequence[SceneStore],
-    folder: PathLike,
-    settings: AuditSettings | None = None,
-    *,
-    seed: int = 0,
-    batch_size: int = 32,
-    workers: int | None = None,
-    force: bool = False,
-    identities: Mapping[str, Identity] | None = None,
+    models: Mapping[str, Classifier], stores: Sequence[SceneStore], folder: PathLike, seed: int = 0, force: bool = False
 ) -> dict[str, Verdict]:
     """Returns each model's verdict, from the photos of all the stores together. Answers are kept in ``folder``."""
-    settings = settings or AuditSettings(seed=seed)
-    identities = identities or {name: model_identity(model) for name, model in models.items()}
-    cache = Cache(Path(folder).expanduser() / "swaps", batch_size=batch_size, workers=workers)
+    cache = Cache(Path(folder).expanduser() / "swaps")
+    return verdicts_of(subjects_of(models, stores[0].classes), stores, AuditSettings(seed=seed), cache, force)
+
+
+def verdicts_of(
+    subjects: Sequence[Subject], stores: Sequence[SceneStore], settings: AuditSettings, cache: Cache, force: bool
+) -> dict[str, Verdict]:
     if force:
         shutil.rmtree(cache.folder, ignore_errors=True)
-    tables = [_scene_table(store, models, settings, cache) for store in stores]
+    tables = [_scene_table(store, [subject.model for subject in subjects], settings, cache) for store in stores]
     counts = _class_counts(pd.concat(tables), stores[0].classes)
+    draws = max(min(math.ceil(_PAIRS / max(counts.used.sum(), 1)), _MOST_DRAWS), settings.draws)
 
-    verdicts = {}
-    for name, model in models.items():
-        swaps = []
-        for store, table in zip(stores, tables, strict=True):
-            scenes = table.index[table.is_used].to_numpy()
-            if len(scenes) and len(store.classes) > 1:
-                subject = Subject(name, model, match_outputs(store.classes, model.classes, name), identities[name])
-                swaps.append(swap_backgrounds(subject, store, scenes, settings, cache))
-        verdicts[name] = judge(swaps, counts)
-    return verdicts
+    swaps: dict[str, list[Swaps]] = {subject.name: [] for subject in subjects}
+    for store, table in zip(stores, tables, strict=True):
+        scenes = table.index[table.is_used].to_numpy()
+        if len(scenes) and len(store.classes) > 1:
+            asked = [replace(it, outputs=match_outputs(store.classes, it.model.classes, it.name)) for it in subjects]
+            for name, of_model in swap_backgrounds(asked, store, scenes, draws, settings, cache).items():
+                swaps[name].append(of_model)
+    return {name: judge(swaps[name], counts) for name in swaps}
 
 
 def _scene_table(
-    store: SceneStore, models: Mapping[str, Classifier], settings: AuditSettings, cache: Cache
+    store: SceneStore, models: Sequence[Classifier], settings: AuditSettings, cache: Cache
 ) -> pd.DataFrame:
     """Returns a row for each scene that no model was trained on, which says whether it is evidence."""
     store.check_finished()
     table = store.table()
     table["is_found"] = store.has_cutout(settings.max_doubt) | store.is_empty
-    table["still_shown"] = still_shows_object(store, cache, next(iter(models.values())).device)
-    table = table[~seen_scenes(store, joined(*(model.trained_on for model in models.values())))]
+    table = table[~seen_scenes(store, joined(*(model.trained_on for model in models)))]
     turns = table.sample(frac=1, random_state=0).groupby("class").cumcount()
     table = table.loc[turns.sort_values(kind="stable").index[: settings.max_photos].sort_values()]
-    return table.assign(is_used=table.is_found & ~table.still_shown)
+    still_shown = still_shows_object(store, table.index.to_numpy(), cache, models[0].device)
+    return table.assign(is_used=table.is_found & ~still_shown)
 
 
 def _class_counts(scenes: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
