@@ -42,10 +42,14 @@ test-lowest:
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest grad-cam hypothesis psutil pytest
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -m 'not slow' $(LOWEST_TESTS)
 
-# Needs no network once .venv is there.
+# Needs no network once .venv is there, so the demo leaves out all that takes pretrained weights.
+gpu-check: export HF_HUB_OFFLINE = 1
 gpu-check: .venv/installed
 	$(BIN)/pytest -m gpu -k 'not real_store and not first_cause and not killed_notebook'
+	$(BIN)/nbsupport run params/demo/0[1-9]_*.yaml --out outputs/gpu-check \
+		-p show_detector false -p evidence_model null -p sample_backbone null
 	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/gpu_stages.py
 
 lab: .venv/installed
 	$(BIN)/jupyter lab

@@ -6,18 +6,16 @@
 settings. Half of the photos go into the focus study, as 200 of 400 do by default. Loading the model is not timed.
 """
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
 
 import pandas as pd
+from releases import ROOT, unpacked
 
-ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "80f5dcd"
 
 
@@ -47,11 +45,8 @@ def results_on(package: Path, scratch: Path, arguments: list[str]) -> tuple[floa
 def compare(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary).resolve()
-        archive = subprocess.run(["git", "archive", RELEASE, "nbsupport"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(scratch / "released", filter="data")
         # The release goes first, since it builds the store, and cannot open a newer one.
-        slow, answers_before, focus_before = results_on(scratch / "released", scratch, arguments)
+        slow, answers_before, focus_before = results_on(unpacked(RELEASE, scratch / "released"), scratch, arguments)
         fast, answers_now, focus_now = results_on(ROOT, scratch, arguments)
 
     answers = answers_before.merge(answers_now, on=["condition", "key", "draw"], suffixes=("_before", "_now"))

@@ -20,12 +20,10 @@ import numpy as np
 import pandas as pd
 import skimage.data
 import torch
-from loader import colour_steps_in_pillow
 from PIL import Image, ImageDraw
+from timm.data import create_loader
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, RandomSampler
-from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from nbsupport import Recombination, build_store, open_photos
@@ -35,7 +33,7 @@ from nbsupport.train.optimisers import make_optimizer
 from nbsupport.train.samples import augment_batch, batches, load_batches, training_samples
 
 Stream = Generator[Sequence[Tensor], None, None]
-PLAIN, SYNTHETIC = "ImageFolder, without ForAug", "synthetic tensors"
+PLAIN, SYNTHETIC = "timm's loader, without ForAug", "synthetic tensors"
 
 
 def write_photos(folder: Path, count: int) -> None:
@@ -69,18 +67,15 @@ def main(scratch: Path, tiny: bool) -> None:
         return load_batches(samples, requests, recipe, renderer, device, execution)
 
     def plain() -> Stream:
-        resize = transforms.Resize(recipe.size, transforms.InterpolationMode.BICUBIC)
-        crop = [
-            resize,
-            transforms.RandomCrop(recipe.size, 4, padding_mode="reflect"),
-            transforms.RandomHorizontalFlip(),
-        ]
-        data = ImageFolder(
-            scratch / "photos", transforms.Compose([*crop, *colour_steps_in_pillow(recipe), transforms.PILToTensor()])
-        )
-        sampler = RandomSampler(data, num_samples=10**8)
-        for batch in DataLoader(data, part, sampler=sampler, num_workers=workers, pin_memory=device.type == "cuda"):
-            yield [tensor.to(device, non_blocking=True) for tensor in batch]
+        data = ImageFolder(scratch / "photos")
+        data.samples *= 1000  # so that no epoch ends
+        simple_crop = {"train_crop_mode": "rkrr", "scale": (1, 1), "ratio": (1, 1), "interpolation": "bicubic"}
+        colour = {"auto_augment": "3a", "color_jitter": recipe.jitter, "mean": (0, 0, 0), "std": (1 / 255,) * 3}
+        machine = {"num_workers": max(workers, 1), "device": device, "pin_memory": device.type == "cuda"}
+        for images, labels in create_loader(
+            data, (3, recipe.size, recipe.size), part, True, **simple_crop, **colour, **machine
+        ):
+            yield images.round().to(torch.uint8), labels
 
     def synthetic() -> Stream:
         images = torch.randint(256, (part, 3, recipe.size, recipe.size), dtype=torch.uint8, device=device)

@@ -1,8 +1,10 @@
 import os
+import runpy
 from pathlib import Path
 
 import pytest
 import torch
+from forked import ForkedKernel
 from hypothesis import settings
 from scenes import write_scenes
 
@@ -13,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+START = Path(__file__).with_name("start")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(START), os.environ.get("PYTHONPATH")]))
+runpy.run_path(START / "sitecustomize.py")
+
+
+@pytest.fixture
+def forked_kernels(monkeypatch):
+    monkeypatch.setattr("jupyter_client.provisioning.local_provisioner.launch_kernel", ForkedKernel)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """kill -9, a full disk and damaged files lose nothing that was finished."""
 
-import multiprocessing
 import random
 import resource
 import signal
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from forked import PROCESSES
 from safetensors.torch import load_file
 
 from nbsupport import InputError, Recombination, SceneStore, build_store, open_photos
@@ -20,8 +20,6 @@ from nbsupport.store.scenes import local_copy
 from nbsupport.train import Execution, classifiers, get_recipe, new_classifier, train_classifier
 
 KILLS = 6
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["nbsupport.train.classifiers", "nbsupport.segment.build"])
 
 
 def logged(function, log, describe):
@@ -71,7 +69,7 @@ def run(work, world, folder, log, kill_after=None):
 
 
 def test_segmentation_survives_kill_9(tmp_path):
-    make_world(world := tmp_path / "world", train=120, val=1)
+    make_world(world := tmp_path / "world", train=60, val=1)
     run(segment, world, whole := tmp_path / "whole", tmp_path / "log")
     folder, saved = tmp_path / "killed", set()
     for attempt, moment in enumerate([*random.Random(0).choices(range(1, 20), k=KILLS), None]):

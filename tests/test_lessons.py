@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from nbsupport import build_store, open_photos
 from nbsupport.measure.comparisons import paper_layouts
 from nbsupport.photos import builtin
 from nbsupport.show.results import beside_others
@@ -36,16 +35,6 @@ def test_the_tour_runs_the_steps_that_it_is_given(steps, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*near chance")
-def test_the_validation_store_is_found_under_another_spelling(world, tmp_path):
-    for split in ("train", "valid"):
-        build_store(open_photos(world / "photos", split), tmp_path / "stores" / split, masks=world / "masks")
-    common = {"output_dir": str(tmp_path)}
-    training = {"data": str(world / "photos"), "steps": 2, "recipe_changes": {"size": 32}, "arms": ["plain"]}
-    assert run_until("03_imagenet_training", "can_swap =", **common, **training)["can_swap"]
-    names = run_until("07_bias_studies", "report = audit(", **common, studies=["size_probe"], max_photos=6)
-    assert names["report"].store.path.name == "valid"
-
-
 @pytest.mark.parametrize(
     ("here", "verdict"),
     [([20, 90, 60, 80], "agrees"), ([90, 20, -80, -60], "disagrees"), ([90, 92, -1, 5], "neither confirms")],

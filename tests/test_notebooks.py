@@ -34,6 +34,7 @@ TINY = {
 }
 
 
+@pytest.mark.usefixtures("forked_kernels")
 def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatch, capsys):
     assert list(TINY) == [path.stem for path in NOTEBOOKS]
     (tmp_path / "params").mkdir()
@@ -60,6 +61,7 @@ def test_the_demo_runs_every_notebook_at_a_tiny_size(world, tmp_path, monkeypatc
         assert sum("image/png" in output.get("data", {}) for output in outputs) >= 3
 
 
+@pytest.mark.usefixtures("forked_kernels")
 def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):
     assert main(["run", str(ROOT / "params/demo/03_imagenet_training.yaml"), "--out", str(tmp_path)]) == 1
     said = capfd.readouterr().err
@@ -74,6 +76,7 @@ def test_a_missing_stage_names_the_notebook_that_makes_it(tmp_path, capfd):
         pytest.param("05_llb", ["-p", "arms", "[foraug]", "-p", "max_photos", "12"], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.usefixtures("forked_kernels")
 def test_no_notebook_trains_on_a_store_with_old_labels(name, changes, world, tmp_path, capfd):
     photos = shutil.copytree(world / "photos", tmp_path / "photos")
     build_store(open_photos(photos, "train"), tmp_path / "stores" / "train", masks=world / "masks")

@@ -226,8 +226,9 @@ class Sam:
         """Returns what the decoder needs of each photo."""
         inputs = [model_input(photo, self._shape(photo), self.device) for photo in photos]
         padded = [F.pad(image, (0, self.size - image.shape[2], 0, self.size - image.shape[1])) for image in inputs]
+        at_once = 1 if self.device.type == "cpu" else len(photos)  # a CPU takes a tenth to a fifth longer in batches
         with fast_precision(self.device):
-            return self._embed(torch.stack(padded))
+            return [embedding for batch in torch.stack(padded).split(at_once) for embedding in self._embed(batch)]
 
     def __call__(self, photos: Sequence[np.ndarray], boxes: Sequence[np.ndarray]) -> list[np.ndarray]:
         embeddings = self.embeddings(photos)

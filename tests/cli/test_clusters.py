@@ -133,6 +133,7 @@ def test_fetch_goes_on_past_weights_that_cannot_be_had(tmp_path, capsys):
     ("arguments", "expected"),
     [
         (["gpu.py", "--tiny"], "x_synthetic"),
+        (["gpu_stages.py", "--tiny"], "An LLB step"),
         (["large_store.py", "13000"], "100% of the epoch"),
         (["many_shards.py", "200"], "closes 200 shards"),
     ],

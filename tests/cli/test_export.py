@@ -111,7 +111,7 @@ def test_the_flags_describe_a_file_of_weights(tmp_path, classes):
 def test_an_audit_takes_the_same_flags(tmp_path, store):
     torch.save(saved(tmp_path).network.state_dict(), "model.pth")
     flags = "--architecture test_resnet --classes cow bee ant --size 32 --mean 0.5 --std 0.5"
-    assert main(["audit", "model.pth", str(store.path), "--studies", "background", *flags.split()]) == 0
+    assert main(["audit", "model.pth", str(store.path), "--studies", "centre", *flags.split()]) == 0
     assert set(pd.read_csv("outputs/audit/predictions.csv").prediction) <= {"cow", "bee", "ant"}
 
 

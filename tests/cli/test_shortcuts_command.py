@@ -47,6 +47,7 @@ def result_in(folder):
     return {file.relative_to(folder): file.read_bytes() for file in files}
 
 
+@pytest.mark.usefixtures("forked_kernels")
 def test_a_result_is_replaced_whole_and_the_earlier_one_is_kept(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     make_world(tmp_path, train=6, val=3)
@@ -97,6 +98,7 @@ def test_the_planted_shortcut_is_named_and_the_other_model_is_kept(method, tmp_p
     assert kept.identity_parts() == of_foraug.identity_parts()
 
 
+@pytest.mark.usefixtures("forked_kernels")
 def test_a_users_file_is_audited_repaired_and_comes_back_with_its_keys_and_order(world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     classes = sorted((path.name for path in (world / "photos/train").iterdir()), reverse=True)

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import traceback
 
 import numpy as np
 import pytest
@@ -84,8 +85,9 @@ def test_a_forgotten_set_epoch_is_refused_in_the_second_pass(store, loader_of):
     data = RecombinedDataset(store, size=16, epochs=5)
     loader = loader_of(data)
     epoch_of(loader)
-    with pytest.raises(InputError, match="set_epoch"):
+    with pytest.raises(InputError, match="set_epoch") as refusal:
         epoch_of(loader)
+    traceback.clear_frames(refusal.tb)  # or the garbage collector would later wait 5 s for each worker
     for epoch in range(5):
         data.set_epoch(epoch)
         epoch_of(loader)

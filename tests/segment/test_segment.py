@@ -235,7 +235,7 @@ def test_fast_preset_on_real_weights_embeds_each_photo_once(pictures, tmp_path, 
     lineages = {"espresso": ["cup", "object"], "person": ["human", "object"]}
     with pytest.warns(UserWarning, match="No judge"):
         store = build_store(pictures, tmp_path / "store", prompts=lineages, candidates=3)
-    assert embedded == [2]
+    assert sum(embedded) == 2
     cup, person = store[0].mask, store[1].mask
     assert cup[170, 250] and not cup[20, 20] and not cup[320, 490]
     assert person[130, 220] and person[350, 150] and not person[100, 430]

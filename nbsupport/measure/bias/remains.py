@@ -5,7 +5,6 @@ is asked, since it could not tell a duck that was left behind from the water tha
 """
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -28,7 +27,7 @@ _MOST_COLOUR = 0.1  # of the object's area, which a clean background may have in
 
 def still_shows_object(store: SceneStore, scenes: np.ndarray, kept: Cache, device: torch.device) -> np.ndarray:
     """Returns a bool for each of these scenes. That of a miss is false."""
-    cut_out = scenes[store.has_cutout()[scenes]].tolist()
+    cut_out = sorted(scenes[store.has_cutout()[scenes]].tolist(), key=store.geometry.label.item)
     if not cut_out:
         return np.zeros(len(scenes), bool)
 
@@ -64,18 +63,17 @@ def _by_patches(store: SceneStore, scenes: list[int], device: torch.device) -> I
     def features(picture: Image.Image | None) -> np.ndarray:
         return model([np.asarray(picture)])[0].features
 
-    @cache
-    def centres(label: int) -> np.ndarray:
-        objects, backgrounds = [], []
-        for example in map(store.__getitem__, _examples(store, label)):
-            covered = patch_cover(example.mask, _SIDE)
-            objects.append(features(example.original)[covered > covered.max() / 2])
-            backgrounds.append(features(example.background))
-        return np.stack([np.vstack(objects).mean(axis=0), np.vstack(backgrounds).mean(axis=0)])
-
-    for scene in scenes:
-        to_object, to_background = cdist(centres(store[scene].label), features(store[scene].background))
-        yield bool(np.sum(to_object < to_background) > _MOST_PATCHES)
+    for label, members in groupby(scenes, store.geometry.label.item):
+        objects, backgrounds = [], {}
+        for scene in _examples(store, label):
+            covered = patch_cover(store[scene].mask, _SIDE)
+            objects.append(features(store[scene].original)[covered > covered.max() / 2])
+            backgrounds[scene] = features(store[scene].background)
+        centres = [np.vstack(objects).mean(axis=0), np.vstack(list(backgrounds.values())).mean(axis=0)]
+        for scene in members:
+            patches = backgrounds[scene] if scene in backgrounds else features(store[scene].background)
+            to_object, to_background = cdist(centres, patches)
+            yield bool(np.sum(to_object < to_background) > _MOST_PATCHES)
 
 
 def _by_colour(store: SceneStore, scenes: list[int]) -> Iterator[bool]:
