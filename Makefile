@@ -46,6 +46,7 @@ test-lowest:
 gpu-check: export HF_HUB_OFFLINE = 1
 gpu-check: .venv/installed
 	$(BIN)/pytest -m gpu -k 'not real_store and not first_cause and not killed_notebook'
+	rm -rf outputs/gpu-check
 	$(BIN)/nbsupport run params/demo/0[1-9]_*.yaml --out outputs/gpu-check \
 		-p show_detector false -p evidence_model null -p sample_backbone null
 	$(BIN)/python benchmarks/gpu.py

@@ -3,7 +3,8 @@
     python benchmarks/gpu.py [--tiny]
 
 Every loader does the recipe ``three_augment``, and ours recombine every sample. The step is the training loop's:
-CutMix, mixed precision, ``torch.compile``, clipping and LAMB. ``--tiny`` only shows that all of it runs.
+CutMix, mixed precision, ``torch.compile``, clipping and LAMB. ``--tiny`` only shows that all of it runs, and
+without a GPU needs ``TRITON_INTERPRET=1``.
 """
 
 import sys

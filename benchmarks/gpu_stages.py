@@ -8,6 +8,7 @@ The networks have their real sizes, and nothing is downloaded. ``--tiny`` only s
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import torch
@@ -40,10 +41,10 @@ def seconds_to_audit(photos: Photos, scratch: Path, size: int) -> float:
     """The four studies of a ResNet-50, without the verdict, which would download DINOv2."""
     store = build_store(photos, scratch / "store", masks=scratch / "masks")
     classes = [*store.classes, *(f"other {number}" for number in range(998))]
-    network = load_classifier("resnet50", pretrained=False).network
-    model = load_classifier(network, classes=classes, size=size)
+    model = load_classifier("resnet50", pretrained=False, size=size).changed(classes)
     started = time.perf_counter()
-    audit(model, store, with_verdicts=False)
+    with warnings.catch_warnings(action="ignore"):  # that a random model is near chance
+        audit(model, store, with_verdicts=False)
     return time.perf_counter() - started
 
 

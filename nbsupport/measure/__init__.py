@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from nbsupport.measure.named_models import keep_scores, models_to_audit, named_model, trained_llb
     from nbsupport.measure.objects import ObjectIndex
     from nbsupport.measure.scores import group_table, llb_table, read_groups, score_llb
-    from nbsupport.measure.trials import trial_run
+    from nbsupport.measure.trials import StepsDone, trial_run
 
 __all__ = [
     "ObjectIndex",
     "Report",
+    "StepsDone",
     "audit",
     "audit_settings",
     "background_verdicts",

@@ -1,7 +1,9 @@
-"""Before long work: tries the prompts and the model on a few photos, and times both on this machine."""
+"""Before long work: tries the prompts and the model on a few photos, times both, and sees what is done already."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -12,9 +14,12 @@ from nbsupport.models.classifier import Classifier
 from nbsupport.models.fast_passes import FastPasses
 from nbsupport.photos.collection import Photos
 from nbsupport.plumbing.devices import autocast, pick_precision
+from nbsupport.plumbing.errors import InputError
+from nbsupport.plumbing.identity import identify
 from nbsupport.segment import trace_photos
 from nbsupport.segment.prompts import class_prompts
 from nbsupport.segment.separator import Trace
+from nbsupport.store import SceneStore
 from nbsupport.train.fitting import check_classes
 from nbsupport.train.heads import check_head
 
@@ -56,6 +61,40 @@ def trial_run(photos: Photos, model: Classifier, finetuning: bool = False, **cut
     if finetuning:
         _, seconds_to_learn = _timed(_gradient(model, images) for _ in range(2))
     return Trial(prompts, traces, seconds_to_cut, seconds_to_learn / _BATCH_SIZE, seconds_to_classify / _BATCH_SIZE)
+
+
+class StepsDone:
+    """Notes which steps were finished in a folder, on its present stores, with these photos and settings.
+
+    Only the estimate of the time goes by that. Each step decides for itself what it reuses.
+    """
+
+    def __init__(self, folder: Path, photos: Mapping[str, Photos], force: bool, settings: Any) -> None:
+        self.folder, self.photos, self.force = folder, photos, force
+        self.settings = identify("settings", settings=settings, photos=photos).digest
+
+    def photos_to_cut(self) -> int:
+        stores = {} if self.force else self._stores()
+        seen = {split: int(store.counts().to_numpy().sum()) for split, store in stores.items()}
+        return sum(max(len(photos) - seen.get(split, 0), 0) for split, photos in self.photos.items())
+
+    def __contains__(self, step: str) -> bool:
+        return not self.force and self._note(step).exists()
+
+    def add(self, step: str) -> None:
+        self._note(step).parent.mkdir(parents=True, exist_ok=True)
+        self._note(step).touch()
+
+    def _note(self, step: str) -> Path:
+        identity = identify("steps", settings=self.settings, stores=self._stores())
+        return self.folder / "cache" / f"steps-{identity.digest}" / step
+
+    def _stores(self) -> dict[str, SceneStore]:
+        stores = {}
+        for split in self.photos:
+            with suppress(InputError):  # there is none yet
+                stores[split] = SceneStore(self.folder / "stores" / split)
+        return stores
 
 
 def _timed(items: Iterator[Item]) -> tuple[list[Item], float]:

@@ -65,10 +65,14 @@ def test_a_result_is_replaced_whole_and_the_earlier_one_is_kept(tmp_path, monkey
     (out / "model" / ".model.safetensors.0.partial").touch()
     full_disk = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000, 5_000_000))  # noqa: E731
     command += ["-p", "max_photos", "24"]
-    failed = subprocess.run([Path(sys.executable).with_name("nbsupport"), *command], preexec_fn=full_disk)
+    failed = subprocess.run(
+        [Path(sys.executable).with_name("nbsupport"), *command], preexec_fn=full_disk, stdout=subprocess.PIPE, text=True
+    )
+    assert "to fit a head" in failed.stdout  # on other photos
     assert failed.returncode == 1 and result_in(out) == first and not list(out.rglob("*.partial"))
 
     assert main(command) == 0
+    assert "(all steps are done already)" in capsys.readouterr().out
     (earlier,) = (out / "earlier").iterdir()
     assert result_in(earlier) == first != result_in(out)
 

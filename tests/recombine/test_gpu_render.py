@@ -71,8 +71,7 @@ def test_shrinking_does_not_alias(tmp_path, period, size):
 
 
 @pytest.mark.parametrize("label", ["background", "mixed"])
-def test_batches_have_each_samples_own_colour_and_target(store, label, monkeypatch):
-    monkeypatch.setitem(gpu_render.BLOCKS, "cpu", (128, 64))
+def test_batches_have_each_samples_own_colour_and_target(store, label):
     recipe = get_recipe("three_augment", size=64)
     data = training_data(store, Recombination(originals=0.2, label=label), recipe)
     requests = [[(index, draw, 3) for index in range(0, 18, 4)] for draw in range(1 + (label == "background"))]
@@ -87,8 +86,7 @@ def test_batches_have_each_samples_own_colour_and_target(store, label, monkeypat
 
 
 @pytest.fixture
-def train(world, world_store, world_val, tmp_path, monkeypatch):
-    monkeypatch.setitem(gpu_render.BLOCKS, "cpu", (128, 32))  # the interpreter works out every pixel of a block
+def train(world, world_store, world_val, tmp_path):
     photos = open_photos(world / "photos")
 
     def train(renderer, recipe="small", **execution):
