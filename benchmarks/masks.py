@@ -1,6 +1,6 @@
 """Scores the presets ``fast`` and ``careful`` against people's labels: masks, time, doubt and backgrounds.
 
-    python benchmarks/masks.py DATA [--half choose] [--training OUT]
+    python benchmarks/masks.py DATA [--half choose] [--segmenter-size N] [--training OUT]
 
 DATA is the folder that ``labelled_objects.py`` reads. ``--training`` adds what the scenes do to a small CNN, which
 takes longer, and keeps its stores and runs in OUT.
@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,11 @@ PRESETS = ("fast", "careful")
 OUTSIDER = "resnet50.a1_in1k"  # looks for the class in the backgrounds, and is not among the judges
 
 
-def scored_scenes(labelled: Sequence[Labelled], folder: Path, preset: str) -> pd.DataFrame:
+def scored_scenes(labelled: Sequence[Labelled], folder: Path, preset: str, **changes: Any) -> pd.DataFrame:
     """Builds a store in ``folder``, and returns its table with each scene's ``iou`` and the build's ``seconds``."""
     photos = as_photos(labelled, folder / "photos")
     started = time.perf_counter()
-    store = build_store(photos, folder / preset, preset=preset)
+    store = build_store(photos, folder / preset, preset=preset, **changes)
     seconds = (time.perf_counter() - started) / len(store)
     return store.table().assign(iou=ious(labelled, store), seconds=seconds)
 
@@ -72,11 +73,12 @@ def without_their_object(data: Path, half: str) -> list[Labelled]:
     return [photo for pair in swapped for photo in pair]
 
 
-def main(data: Path, half: str, scratch: Path) -> None:
+def main(data: Path, half: str, segmenter_size: int, scratch: Path) -> None:
+    scored = partial(scored_scenes, segmenter_size=segmenter_size)
     for preset in PRESETS:  # so that no timed build pays for a download or an import
-        scored_scenes(labelled_half(data, "pets", half)[:1], scratch / "first", preset)
+        scored(labelled_half(data, "pets", half)[:1], scratch / "first", preset)
     scenes = {
-        (name, preset): scored_scenes(labelled_half(data, name, half), scratch / name, preset)
+        (name, preset): scored(labelled_half(data, name, half), scratch / name, preset)
         for name in SETS
         for preset in PRESETS
     }
@@ -85,7 +87,7 @@ def main(data: Path, half: str, scratch: Path) -> None:
     of_fast, of_careful = (masks.xs(preset, level=1)[["wrong", "s a photo"]] for preset in PRESETS)
     evidence = pd.DataFrame({preset: backgrounds(SceneStore(scratch / "imagenet" / preset)) for preset in PRESETS})
     absent = without_their_object(data, half)
-    misses = {preset: scored_scenes(absent, scratch / "absent", preset).miss.notna().sum() for preset in PRESETS}
+    misses = {preset: scored(absent, scratch / "absent", preset).miss.notna().sum() for preset in PRESETS}
 
     print(f"\nMasks\n{masks.round(3).to_string()}")
     print(f"\ncareful as a multiple of fast\n{(of_careful / of_fast).round(2).to_string()}")
@@ -97,9 +99,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--half", choices=HALVES, default="report")
+    parser.add_argument("--segmenter-size", type=int, default=512, metavar="N")
     parser.add_argument("--training", type=Path, metavar="OUT")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(arguments.data, arguments.half, Path(folder))
+        main(arguments.data, arguments.half, arguments.segmenter_size, Path(folder))
     if arguments.training:
         print(f"\nA small CNN\n{training_table(arguments.data, arguments.training).to_string()}")

@@ -137,7 +137,7 @@ def audit(
         for question, by_model in zip(classifying, answers, strict=False)
         for subject in subjects
     ]
-    focus = _focus(composites[EXPLAINED], settings, answers[len(classifying)]) if explaining else []
+    focus = _focus(composites[EXPLAINED], settings, answers[len(classifying) :]) if explaining else []
     report = Report(
         store=store,
         settings=settings,
@@ -149,7 +149,7 @@ def audit(
         cam_layers={name: each.layer.name for name, each in attributions.items() if each.layer},
         trained_on={name: len(seen) for name, seen in trained_on.items() if len(seen)},
         verdicts=verdicts,
-        examples=answers[-1] if explaining else {},
+        examples=answers[len(classifying)] if explaining else {},
     )
     for row in report.table.itertuples():
         measure = report.measures[row.measure]
@@ -229,12 +229,10 @@ def _store_conditions(
 
 
 def _explaining(condition: Composites, attributions: Mapping[str, Attribution], restrict: bool) -> list[Question]:
-    """Returns first the question for all photos, and last that for the examples, whose maps alone are kept."""
+    """Returns the question for the examples, whose maps alone are kept, and then that for any other photos."""
     examples = replace(condition, scenes=example_scenes(condition.scenes))
-    with_maps = explain(examples, attributions, restrict, maps=True)
-    if len(examples) == len(condition):
-        return [with_maps]
-    return [explain(condition, attributions, restrict, maps=False), with_maps]
+    others = replace(condition, scenes=np.setdiff1d(condition.scenes, examples.scenes))
+    return [explain(part, attributions, restrict, maps=part is examples) for part in (examples, others) if len(part)]
 
 
 def _warn_if_near_chance(subject: Subject, store: SceneStore, settings: AuditSettings, cache: Cache) -> None:
@@ -306,14 +304,19 @@ def _predictions(condition: Condition, subject: Subject, answers: Arrays) -> pd.
     return rows.assign(log_probability=answers["log_probability"]) if "log_probability" in answers else rows
 
 
-def _focus(condition: Composites, settings: AuditSettings, answers: Mapping[str, Arrays]) -> list[pd.DataFrame]:
-    """Returns a table for each model and method, with a row per photo."""
+def _focus(condition: Composites, settings: AuditSettings, parts: list[dict[str, Arrays]]) -> list[pd.DataFrame]:
+    """Returns a table for each model and method, with a row per photo. ``parts`` answer :func:`_explaining`."""
     items = condition.items()
+    examples = example_scenes(condition.scenes)
+    in_order = np.argsort(np.r_[examples, np.setdiff1d(condition.scenes, examples)])
     tables = []
-    for model, found in answers.items():
+    for model in parts[0]:
+        area, focus, is_empty = (
+            np.concatenate([part[model][name] for part in parts])[in_order] for name in ("area", "focus", "empty_map")
+        )
         for number, method in enumerate(dict.fromkeys(settings.methods)):
-            columns = {"focus": found["focus"][:, number], "empty_map": found["empty_map"][:, number]}
-            tables.append(items.assign(model=model, method=method, area=found["area"], **columns)[_FOCUS])
+            columns = {"area": area, "focus": focus[:, number], "empty_map": is_empty[:, number]}
+            tables.append(items.assign(model=model, method=method, **columns)[_FOCUS])
     return tables
 
 
