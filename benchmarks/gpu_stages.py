@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -30,9 +31,9 @@ def photos_an_hour(photos: Photos, scratch: Path) -> float:
     transformers.OwlViTForObjectDetection(transformers.OwlViTConfig()).save_pretrained(scratch / "detector")
     transformers.CLIPTokenizer({"<|startoftext|>": 0, "<|endoftext|>": 1}, []).save_pretrained(scratch / "detector")
     transformers.Sam2Model(transformers.Sam2Config()).save_pretrained(scratch / "segmenter")
-    weights = {f"{part}_weights": str(scratch / part) for part in ("detector", "segmenter")}
+    weights: dict[str, Any] = {f"{part}_weights": str(scratch / part) for part in ("detector", "segmenter")}
     started = time.perf_counter()
-    store = build_store(photos, scratch / "detected", object="thing", **weights | {"threshold": 0})
+    store = build_store(photos, scratch / "detected", object="thing", threshold=0, **weights)
     print(f"{store.has_cutout().sum()} of {len(store)} photos got a mask, and so an infill.")
     return 3600 * len(store) / (time.perf_counter() - started)
 

@@ -28,7 +28,7 @@ from nbsupport.measure.bias.answers import (
     subjects_of,
 )
 from nbsupport.measure.bias.attribution import Attribution
-from nbsupport.measure.bias.pictures import Composites, Condition, RealPhotos, audited_scenes
+from nbsupport.measure.bias.pictures import Composites, RealPhotos, audited_scenes
 from nbsupport.measure.bias.report import Report, example_scenes
 from nbsupport.measure.bias.settings import ALL_STUDIES, AuditSettings, audit_settings
 from nbsupport.measure.bias.studies import EXPLAINED, STUDIES, Study, by_group, own_conditions
@@ -114,8 +114,9 @@ def audit(
         for name in models if published else []:
             asker = f"The benchmarks need an ImageNet model, but {name}"
             match_outputs(list(imagenet_lineages()), models[name].classes, asker)
-        classifying = [classify(each, settings.restrict) for name, each in composites.items() if name != EXPLAINED]
-        classifying += [classify(each, restrict=False) for name in chosen for each in published.get(name, [])]
+        shown: list[Composites | RealPhotos] = [each for name, each in composites.items() if name != EXPLAINED]
+        shown += [each for name in chosen for each in published.get(name, [])]
+        classifying = [classify(each, settings.restrict and isinstance(each, Composites)) for each in shown]
         attributions, explaining = {}, []
         if EXPLAINED in composites:
             attributions = {name: Attribution(models[name], settings.methods, settings.steps) for name in models}
@@ -133,8 +134,8 @@ def audit(
             verdicts = verdicts_of(subjects, [store], settings, replace(cache, folder=home / "swaps"), force)
 
     predictions = [
-        _predictions(question.condition, subject, by_model[subject.name])
-        for question, by_model in zip(classifying, answers, strict=False)
+        _predictions(condition, subject, by_model[subject.name])
+        for condition, by_model in zip(shown, answers, strict=False)
         for subject in subjects
     ]
     focus = _focus(composites[EXPLAINED], settings, answers[len(classifying) :]) if explaining else []
@@ -278,7 +279,7 @@ def _likely_cause(model: Classifier, store: SceneStore, labels: np.ndarray, answ
     )
 
 
-def _predictions(condition: Condition, subject: Subject, answers: Arrays) -> pd.DataFrame:
+def _predictions(condition: Composites | RealPhotos, subject: Subject, answers: Arrays) -> pd.DataFrame:
     """Returns a row for each picture that could be read."""
     rows = condition.items().iloc[answers["index"]]
     model_classes = subject.model.classes
