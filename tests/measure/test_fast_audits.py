@@ -77,6 +77,13 @@ class LosesItsGradient(Colours):
         return logits
 
 
+class RoundsItsRivalsApart(Colours):
+    """As in real networks, rounding moves the highest logits more than the rest."""
+
+    def spoil(self, logits):
+        return logits + in_16_bits() * torch.tensor([0.1, -0.1, 0, 0])
+
+
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     return planted_store(tmp_path_factory.mktemp("planted"), each=2)
@@ -127,6 +134,15 @@ def test_a_close_call_is_made_again_exactly(monkeypatch, restrict, answers):
     logits = fast_logits(subject, colours[..., None, None].expand(-1, -1, 16, 16), restrict)
     assert subject.predict(logits, restrict).tolist() == answers
     assert logits[0, 0] == logits[0, 0].bfloat16()  # a clear call stays as it was rounded
+
+
+def test_so_is_one_that_leads_by_more_than_twice_the_usual_error(monkeypatch):
+    monkeypatch.setenv(PRECISION, "bfloat16")
+    images = torch.tensor([0.5, 0.502, 0.1]).view(1, 3, 1, 1).expand(-1, -1, 16, 16)
+    model = classifier(RoundsItsRivalsApart(), size=16)
+    (subject,) = subjects_of({"close": model}, model.classes)
+    assert subject.is_fast(images) and subject.fast(images).argmax() == 0
+    assert fast_logits(subject, images, restrict=False).argmax() == 1
 
 
 def test_the_probes_are_exact(audited):

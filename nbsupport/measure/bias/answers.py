@@ -29,7 +29,7 @@ from nbsupport.train.photo_cache import Cache, Tensors
 VERSION = 2  # of what an audit computes
 _LOWEST_LOG_PROBABILITY = -100  # a model may rule a class out, and no mean survives minus infinity
 _TOLERANCE = 0.15  # more than FastPasses allows by itself, since close calls are made again
-_CLOSE_CALL = 2  # the most by which an answer leads then, in errors of rounding
+_CLOSE_CALL = 6  # the most by which an answer leads then, in errors of rounding, which hits the top logits hardest
 Arrays = dict[str, np.ndarray]  # a row per picture, whose number is in ``index``
 
 
