@@ -18,7 +18,7 @@ examples: .venv/installed
 	$(BIN)/python docs/examples.py outputs/for-examples
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
 
 test-slow: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
