@@ -21,6 +21,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(START), os.environ.
 runpy.run_path(START / "sitecustomize.py")
 
 
+def pytest_collection_modifyitems(items):
+    """Starts with the longest tests. At the end, they would run while the other processes have nothing to do."""
+    items.sort(key=lambda item: item.path.name not in ("test_notebooks.py", "test_pretend_device.py"))
+
+
 @pytest.fixture
 def forked_kernels(monkeypatch):
     monkeypatch.setattr("jupyter_client.provisioning.local_provisioner.launch_kernel", ForkedKernel)
